@@ -1,8 +1,12 @@
 """What the workloads share: how a comparison is declared, and how a peer gets every core."""
 
 import functools
+import json
 import math
 import os
+import subprocess
+import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -25,6 +29,49 @@ class Workload:
     goals: dict[str, float] = field(default_factory=dict)
     summary: Callable = lambda result: ""
     measure: str = "warm"
+
+
+@dataclass
+class Call:
+    """One use of the public functions named in ``covers``, at any size.
+
+    ``make(n)`` does the imports and set-up for a size, and returns the function to time. The job itself
+    grows as ``n ** power``. ``peers`` holds a ``make`` for each other tool that does the same job.
+    """
+
+    covers: str
+    make: Callable
+    small: int
+    large: int
+    unit: str
+    power: float = 1
+    peers: dict[str, Callable] = field(default_factory=dict)
+
+
+def best_time(run, budget=1.0):
+    """The least time of several calls, which take about ``budget`` seconds in all."""
+    times = []
+    while len(times) < 2 or (sum(times) < budget and len(times) < 500):
+        began = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def in_new_process(script, *arguments):
+    """What the script's child mode prints last, as JSON. Its "finished" gains a "cold" time beside it."""
+    # Users have compiled bytecode, and a BLAS that picks its own kernels.
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("OPENBLAS_", "PYTHONDONTWRITE"))
+    }
+    began = time.time()
+    output = subprocess.run(
+        [sys.executable, script, "--child", *arguments], env=environment, stdout=subprocess.PIPE, check=True
+    ).stdout
+    result = json.loads(output.splitlines()[-1])
+    return {"cold": result["finished"] - began, **result} if "finished" in result else result
 
 
 def mean_and_deviation(values):

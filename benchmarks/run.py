@@ -2,11 +2,11 @@
 
 import importlib
 import json
-import os
-import subprocess
 import sys
 import time
 from pathlib import Path
+
+from harness import best_time, in_new_process
 
 HERE = Path(__file__).parent
 
@@ -23,37 +23,19 @@ def time_contender(module, workload, contender):
         return {"seconds": result[0], "summary": result[1]}
     if chosen.measure == "cold":
         return {"finished": time.time(), "summary": chosen.summary(result)}
-    summary, times = chosen.summary(result), []
-    while len(times) < 2 or (sum(times) < 1 and len(times) < 500):
-        del result
-        began = time.perf_counter()
-        result = run()
-        times.append(time.perf_counter() - began)
-    return {"seconds": min(times), "summary": summary}
-
-
-def in_new_process(module, workload, contender):
-    # Users have compiled bytecode, and a BLAS that picks its own kernels.
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("OPENBLAS_", "PYTHONDONTWRITE"))
-    }
-    command = [sys.executable, __file__, "--child", module, workload, contender]
-    began = time.time()
-    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
-    result = json.loads(output.splitlines()[-1])
-    return {"seconds": result["finished"] - began, **result} if "finished" in result else result
+    summary = chosen.summary(result)
+    del result
+    return {"seconds": best_time(run), "summary": summary}
 
 
 def compare(module, name, workload):
     print(f"\n{name}: {workload.title}")
     ours = None
     for contender in workload.contenders:
-        runs = [
-            in_new_process(module, name, contender) for _ in range(3 if workload.measure == "cold" else 1)
-        ]
-        result = min(runs, key=lambda run: run.get("seconds", 0))
+        repeats = 3 if workload.measure == "cold" else 1
+        runs = [in_new_process(__file__, module, name, contender) for _ in range(repeats)]
+        runs = [{"seconds": run.get("cold", 0), **run} for run in runs]
+        result = min(runs, key=lambda run: run["seconds"])
         if "skipped" in result:
             print(f"  {contender:<22} skipped: {result['skipped']}")
             continue
