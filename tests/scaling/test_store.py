@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,21 +104,28 @@ def test_a_stored_result_exports_and_plots(store, tmp_path):
         assert il.load(store).plot(kind, components=chosen, ax=Figure().subplots()).has_data()
 
 
-def test_a_killed_run_never_reads_as_finished_and_resumes(store, written):
+def test_a_killed_run_never_reads_as_finished_and_resumes(store, written, request):
     script = f"""
 import os, signal, itolab as il
-from itolab.io import drafts
+from itolab.io import drafts, store
 drafts._BLOCK_BYTES, drafts._CHUNK_BYTES, write = 40_000, 15_000, drafts.Draft.write
-drafts.Draft.write = lambda *args: os.kill(os.getpid(), signal.SIGKILL) if args[2] == 4 else write(*args)
+def die():
+    if not os.fork():  # a worker that outlives the run
+        os.read(0, 1), os._exit(0)
+    os.kill(os.getpid(), signal.SIGKILL)
+drafts.Draft.write = lambda *args: die() if args[2] == 4 else write(*args)
+store.in_order = lambda task, items, threads, poll: (task(item, poll) for item in items)
 il.simulate(il.SDE.parse("dX = sin(X)*dt + dW"), 1, x0=0, dt=0.1, paths=3000, threads=1, store={str(store)!r})
 """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    killed = subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE)
+    request.addfinalizer(killed.stdin.close)
+    assert killed.wait() == -signal.SIGKILL
     with pytest.raises(ValueError, match="unfinished"):
         il.load(store)
     with pytest.raises(FileNotFoundError):
         xarray.open_zarr(store)
     next(store.glob("*/*/x/c/1/0")).write_bytes(b"cut short")
-    next(store.glob("*/*/2.npz")).write_bytes(b"")
+    next(store.glob("*/*/2.npz")).write_bytes(bytes(500))
     model, options = il.SDE.parse("dX = sin(X)*dt + dW"), {"x0": 0, "dt": 0.1, "paths": 3000}
     resumed = il.simulate(model, 1, store=store, **options)
     assert sorted(written) == [1, 2, 4, 5, 6]
@@ -207,17 +215,50 @@ def test_a_result_never_reads_the_run_that_replaced_it(store):
             result.mean()
 
 
-@pytest.mark.parametrize("moment", [(Store, "write"), (drafts.Draft, "write"), (Store, "finish")])
-def test_of_two_calls_at_once_the_one_that_finishes_is_kept(store, monkeypatch, moment):
+@pytest.mark.parametrize("moment", [(drafts.Draft, "create"), (Store, "finish")])
+def test_a_second_call_is_refused_while_one_writes(store, monkeypatch, moment):
     def interrupted(*args):
         monkeypatch.undo()
-        simulated("network", 9, store=store, rng=6, overwrite=True)
+        for options in {}, {"rng": 6, "overwrite": True}:
+            with pytest.raises(FileExistsError, match="another call is writing"):
+                simulated("network", 9, store=store, **options)
         return getattr(*moment)(*args)
 
     monkeypatch.setattr(*moment, interrupted)
-    with pytest.raises(FileExistsError, match="another"):
+    simulated("network", 9, store=store)
+    np.testing.assert_array_equal(il.load(store).x, simulated("network", 9).x)
+
+
+def test_a_call_whose_folder_was_replaced_stops(store, monkeypatch):
+    def interrupted(*args):
+        monkeypatch.undo()
+        shutil.rmtree(store)
+        simulated("network", 9, store=store, rng=6)
+        return Store.finish(*args)
+
+    monkeypatch.setattr(Store, "finish", interrupted)
+    with pytest.raises(FileExistsError, match="removed"):
         simulated("network", 9, store=store)
     np.testing.assert_array_equal(il.load(store).x, simulated("network", 9, rng=6).x)
+
+
+def test_nothing_is_recorded_as_done_before_it_is_on_the_disk(store, monkeypatch):
+    synced, sync, replace = set(), os.fsync, os.replace
+
+    def checked(draft, target):
+        if target.suffix == ".npz":
+            due = [file for file in target.parent.glob(f"x/c/{target.stem}/**/*") if file.is_file()]
+        else:
+            due = [*store.glob("[xtc]*/**"), *store.glob("[xtc]*/**/*")] * (target == store / "zarr.json")
+        assert {entry.stat().st_ino for entry in due} <= synced
+        counts.append(len(due))
+        replace(draft, target)
+
+    counts = []
+    monkeypatch.setattr(os, "fsync", lambda file: sync(file) or synced.add(os.fstat(file).st_ino))
+    monkeypatch.setattr(os, "replace", lambda draft, target: checked(draft, Path(target)))
+    simulated("network", 400, store=store)
+    assert counts[-1] > sum(counts[:-1]) > 0
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated")

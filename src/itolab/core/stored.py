@@ -22,9 +22,12 @@ _SLAB_NUMBERS = 2**25
 
 def import_zarr() -> Any:
     try:
+        import filelock  # noqa: F401
         import zarr
     except ImportError as error:
-        raise ImportError("a store needs Zarr: install itolab with its [cluster] extra") from error
+        raise ImportError(
+            "a store needs Zarr and filelock: install itolab with its [cluster] extra"
+        ) from error
     return zarr
 
 

@@ -1,6 +1,6 @@
 """The array of a run that is under way, and which of its blocks of paths are done.
 
-A block's chunks are written first, then its note, which holds the block's other outputs.
+A block's chunks reach the disk before its note is written, which holds the block's other outputs and a checksum.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 from ..core.stored import StoredArray, import_zarr
 from ..engine.blocks import Blocks, Report
 from ..engine.placement import Placement
-from .files import whole_file
+from .files import sync_entry, whole_file
 
 DIMENSIONS = ("path", "time", "component")
 
@@ -78,6 +78,7 @@ class Draft:
                 fill_value=np.nan if self.dtype.kind == "f" else 0,
                 dimension_names=DIMENSIONS[: len(self.shape)],
             )
+            sync_entry(self.folder / "x" / "zarr.json")
 
     def _chunk_files(self, block: int) -> list[Path]:
         row, pieces = self.folder / "x" / "c" / str(block), range(self.block_bytes // self._chunk_bytes)
@@ -94,7 +95,7 @@ class Draft:
         try:
             with open(self.folder / f"{block}.npz", "rb") as file, np.load(file) as saved:
                 return dict(saved) if self.has_chunks(block) else None
-        except (BadZipFile, EOFError):  # a loss of power cut it short
+        except (BadZipFile, EOFError, ValueError):  # a loss of power cut it short, or left zeros
             return None
 
     def write(self, make: Any, block: int, place: Placement, report: Report) -> Mapping[str, Any]:
@@ -111,7 +112,7 @@ class Draft:
             piece = x[:, k * span : (k + 1) * span]
             chunk[: len(x), : piece.shape[1]], chunk[:, piece.shape[1] :] = piece, 0
             path.parent.mkdir(parents=True, exist_ok=True)
-            with whole_file(path, sync=False) as file:
+            with whole_file(path) as file:
                 file.write(chunk.data)
         with whole_file(self.folder / f"{block}.npz", sync=False) as file:
             np.savez(file, **note)

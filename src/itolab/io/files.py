@@ -54,6 +54,17 @@ def whole_file(path: FilePath, *, sync: bool = True) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
+def sync_entry(path: FilePath) -> None:
+    """Wait until a file's bytes, or the names in a folder, would outlast a loss of power."""
+    if os.name == "nt" and os.path.isdir(path):  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def _target(path: FilePath) -> Path:
     """The file that a path means: writing through a symbolic link leaves the link in place."""
     return Path(os.path.realpath(os.path.expanduser(path)))

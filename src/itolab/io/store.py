@@ -1,9 +1,8 @@
 """A folder that paths stream to as Zarr. The group's metadata come last, so nothing opens it before it is whole.
 
 Until then it holds ``itolab-unfinished``, with the run's fingerprint and a `Draft` for each attempt: a run may
-start again with a shorter step, or with more room for events. It also names the call that began last, and any
-other call that is writing stops. A lock would outlive a killed run in its forked workers, and some shared disks
-have none.
+start again with a shorter step, or with more room for events. The call that writes holds a lock there, which ends with
+its process. It also leaves its name, so that it stops if the folder is removed or a shared disk ignores the lock.
 """
 
 from __future__ import annotations
@@ -13,8 +12,9 @@ import functools
 import json
 import os
 import shutil
+import threading
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ from ..engine.placement import Placement
 from ..engine.shipping import own_version
 from ..engine.threads import available_threads
 from .drafts import Draft, check_seen, chunk_shape
-from .files import FilePath, whole_file
+from .files import FilePath, sync_entry, whole_file
 from .fingerprints import fingerprint
 from .labelled import attributes
 from .provenance import plain
@@ -39,6 +39,7 @@ STORE_FORMAT = 1
 UNFINISHED = "itolab-unfinished"
 
 _ENTRIES = ("x", "time", "component")
+_LOCK = "lock"
 _MOST_WRITERS = 8
 
 
@@ -76,6 +77,7 @@ class Store:
         self.folder, self._name, self._overwrite = folder_of(path), repr(os.fspath(path)), overwrite
         self._drafts, self._run = self.folder / UNFINISHED, ""
         self._writer = os.urandom(8).hex()
+        self._held = ExitStack()
         self._inspect()
 
     def _inspect(self) -> None:
@@ -104,7 +106,7 @@ class Store:
             yield
         except DivergenceError:
             if self._is_writer():  # it can never finish, and would stand in the way of the corrected run
-                shutil.rmtree(self._drafts, ignore_errors=True)
+                self._clear_drafts()
             raise
         except OSError as error:
             if isinstance(error, FileNotFoundError):
@@ -116,6 +118,34 @@ class Store:
                 f"no room on the disk for {self._name}: {error.strerror}. Make room and run it again; "
                 "it resumes where it stopped",
             ) from error
+        finally:
+            self._held.close()
+
+    def _lock(self) -> None:
+        import filelock
+
+        def remove(action: Any) -> None:
+            with suppress(OSError):
+                action()
+
+        self._drafts.mkdir(parents=True, exist_ok=True)  # at every moment the folder shows that it is ours
+        try:
+            held = filelock.FileLock(file := self._drafts / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise FileExistsError(
+                f"another call is writing {self._name}; wait for it, or give each run its own store"
+            ) from None
+        own = file.stat()
+        self._held.callback(remove, self._drafts.rmdir)
+        self._held.push(held)
+        self._held.callback(remove, lambda: os.path.samestat(own, file.stat()) and file.unlink())
+
+    def _clear_drafts(self) -> None:
+        """But for the lock, which goes last."""
+        (self._drafts / "run.json").unlink(missing_ok=True)
+        for entry in self._drafts.iterdir():
+            if entry.name != _LOCK:
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
     def _is_writer(self) -> bool:
         return _json(self._drafts / "run.json").get("writer") == self._writer
@@ -185,6 +215,9 @@ class Store:
 
     def _begin(self, run: str) -> str:
         self._inspect()  # again, since a pilot may have taken long
+        if self._overwrite or not self._finished:
+            self._lock()
+            self._inspect()
         is_same = (self._finished or self._begun).get("run") == run
         if self._finished and is_same and not self._overwrite:
             raise AlreadyStored
@@ -197,12 +230,11 @@ class Store:
                 + ("; il.load opens it" if self._finished else "; to resume it, repeat its call")
             )
         if self._overwrite or not is_same:
-            self._drafts.mkdir(
-                parents=True, exist_ok=True
-            )  # at every moment the folder shows that it is ours
             for file in self.folder / "zarr.json", self.folder / "x" / "zarr.json", self._drafts / "run.json":
                 file.unlink(missing_ok=True)
-            for entry in [*(self.folder / name for name in _ENTRIES), *self._drafts.glob("*/")]:
+            sync_entry(self.folder)
+            self._clear_drafts()
+            for entry in (self.folder / name for name in _ENTRIES):
                 if entry.is_dir():
                     shutil.rmtree(entry)
         begun = {"format": STORE_FORMAT, "run": run, "seed": self._seed, "writer": self._writer}
@@ -238,9 +270,17 @@ class Store:
             "attributes": facts,
             "consolidated_metadata": gathered,
         }
+        # The chunks of x are on the disk already. All else must be, before the store says that it is whole.
+        for name in copies:
+            for folder, _, files in os.walk(self.folder / name):
+                for entry in ".", *(file for file in files if name != "x" or file == "zarr.json"):
+                    sync_entry(os.path.join(folder, entry))
+        sync_entry(self.folder)
         with whole_file(self.folder / "zarr.json") as file:
             file.write(json.dumps(group, indent=2).encode())
-        shutil.rmtree(self._drafts, ignore_errors=True)
+        for folder in self.folder, self.folder.parent:
+            sync_entry(folder)
+        self._clear_drafts()
 
 
 def _try_out(blocks: Blocks, place: Placement, folder: Path) -> None:
@@ -266,9 +306,15 @@ def _notes(
         threads = place.threads or available_threads()
         writers = 1 if blocks.is_serial or place.device else max(1, min(threads, len(due), _MOST_WRITERS))
         inner = Placement(threads // writers, device=place.device)
-        yield from in_order(
-            lambda block, look: draft.write(blocks.make, block, inner, look), due, writers, poll
-        )
+        turns = threading.Semaphore(writers)
+
+        def make(rows: range, place: Placement, look: Report) -> Outputs:
+            with turns:
+                return blocks.make(rows, place, look)
+
+        # While some threads wait for the disk, as many others make paths.
+        count = 1 if blocks.is_serial or place.device or len(due) < 2 else 2 * writers
+        yield from in_order(lambda block, look: draft.write(make, block, inner, look), due, count, poll)
         return
     from ..engine.remote import Workers
 
