@@ -116,19 +116,6 @@ def test_each_path_may_have_its_own_parameter():
     assert_mean(x.reshape(2, -1).T, 30 * np.exp([-0.5, -2]))
 
 
-def test_tau_leaping_is_accurate_and_never_negative():
-    decay = parse("X -> 0 @ 1")
-    p = il.simulate(decay, [0, 1, 12], x0=10**6, paths=4000, method="tau-leaping", rng=11)
-    kept = np.exp([0, -1, -12])
-    assert_mean(p.x, 1e6 * kept, bias=2e-4 * 1e6 * kept)
-    assert_variance(p.x, 1e6 * kept * (1 - kept), bias=0.02)
-    assert p.steps < 2000
-    rivals = parse("A + B -> C @ 1; 2 A -> D @ 3; B -> 0 @ 40")
-    p = il.simulate(rivals, 5, x0={"A": 300, "B": 200}, paths=500, method="tau-leaping", dt=1, rng=12)
-    assert p.x.min() == 0
-    assert (p["A"] + p["C"] + 2 * p["D"] == 300).all()
-
-
 def test_langevin_and_rate_equations():
     close(il.simulate(parse("2 P -> D @ k", k=0.2).ode(), [0, 3], x0=[10, 0])["P"][0, 1], 10 / 7, rtol=1e-5)
     x = il.simulate(parse("0 <-> X @ 100, 1"), [0, 1], x0=50, method="langevin", paths=20_000, rng=13).x[

@@ -5,7 +5,6 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from itolab.engine.program import Variables
 from itolab.expr import loops, ops
@@ -17,51 +16,7 @@ from itolab.markov.panels import PANEL, PANEL_END, panel_bounds
 from itolab.sde.coefficients import TIME
 from itolab.sde.problem import start_of_lane
 
-_MARGIN = 1 + 1e-9  # for the rounding of a bound
-
-
-class Event(NamedTuple):
-    """The next event, or the limit if that comes first. ``change`` holds only where it ``fires``."""
-
-    rings: Node
-    until: Node
-    fires: Node
-    change: list[Node]
-    reaction: Node
-    fault: Node
-
-
-def next_event(kinetics: Kinetics, rates: Sequence[Node], limit: Node, by_table: bool = False) -> Event:
-    """``limit`` must not be past the end of the panel, if rates vary in time.
-
-    A lone path of a large network is quicker ``by_table``: it looks its reaction up, and gets the same one.
-    """
-    exponential, u = event_draws()
-    if kinetics.timed:
-        bound = ops.total(panel_bounds(rates, kinetics.timed)) * _MARGIN
-        rings, until = wait(exponential, bound, limit)
-        rates = substitute(rates, {TIME: until})
-    running = running_sums(rates)
-    if not kinetics.timed:
-        bound = running[-1]
-        rings, until = wait(exponential, bound, limit)
-    # The level is strictly under the bound, so a reaction with no rate is never chosen.
-    level = u * bound
-    is_by = [level < total for total in running]
-    is_sound = are_sound(kinetics, rates)
-    fault = ~(is_sound & (bound < math.inf)) if kinetics.doubtful else FALSE
-    if kinetics.timed:
-        fault = ~(bound < math.inf) | (rings & ~(is_sound & (running[-1] <= bound)))
-    if by_table:
-        reaction = _searched(rates, level)
-        table = loops.table([[step.attr for step in row] for row in kinetics.changes])
-        change = [
-            loops.gather(table, reaction * len(kinetics.counts) + k) for k in range(len(kinetics.counts))
-        ]
-    else:
-        reaction = chosen(is_by, [constant(k, INT) for k in range(len(rates))])
-        change = [chosen(is_by, column) for column in zip(*kinetics.changes, strict=True)]
-    return Event(rings, until, rings & is_by[-1] if kinetics.timed else rings, change, reaction, fault)
+MARGIN = 1 + 1e-9  # for the rounding of a bound
 
 
 def are_sound(kinetics: Kinetics, rates: Sequence[Node]) -> Node:
@@ -122,24 +77,34 @@ def variables_of(kinetics: Kinetics, counts: Sequence[Node], until: Node, at_lim
     return variables
 
 
-def after(event: Event, counts: Sequence[Node]) -> list[Node]:
-    return [
-        x if is_constant(change, 0) else ops.select(event.fires, x + change, x)
-        for x, change in zip(counts, event.change, strict=True)
-    ]
-
-
 @functools.lru_cache(maxsize=64)
 def exact_motion(kinetics: Kinetics, by_table: bool = False) -> Motion:
-    event = next_event(kinetics, kinetics.rates, horizon(kinetics), by_table)
-    variables = variables_of(kinetics, after(event, kinetics.counts), event.until, ~event.rings)
-    reaches_stop = ~event.rings & (event.until >= STOP if kinetics.timed else TRUE)
+    """A lone path of a large network is quicker ``by_table``: it looks its reaction up, and gets the same one."""
+    x, limit, (exponential, u) = kinetics.counts, horizon(kinetics), event_draws()
+    rates: Sequence[Node] = kinetics.rates
+    bound = (
+        ops.total(panel_bounds(rates, kinetics.timed)) * MARGIN if kinetics.timed else running_sums(rates)[-1]
+    )
+    rings, until = wait(exponential, bound, limit)
+    rates = substitute(rates, {TIME: until})
+    # The level is strictly under the bound, so a reaction with no rate is never chosen.
+    running, level = running_sums(rates), u * bound
+    is_by = [level < total for total in running]
+    is_sound, fires, reaches_stop = are_sound(kinetics, rates), rings, ~rings
+    fault = ~(is_sound & (bound < math.inf)) if kinetics.doubtful else FALSE
+    if kinetics.timed:
+        fault = ~(bound < math.inf) | (rings & ~(is_sound & (running[-1] <= bound)))
+        fires, reaches_stop = rings & is_by[-1], ~rings & (until >= STOP)
+    if by_table:
+        reaction = _searched(rates, level)
+        table = loops.table([[step.attr for step in row] for row in kinetics.changes])
+        changes = [loops.gather(table, reaction * len(x) + k) for k in range(len(x))]
+    else:
+        reaction = chosen(is_by, [constant(k, INT) for k in range(len(rates))])
+        changes = [chosen(is_by, column) for column in zip(*kinetics.changes, strict=True)]
+    counts = [
+        n if is_constant(c, 0) else ops.select(fires, n + c, n) for n, c in zip(x, changes, strict=True)
+    ]
     return Motion(
-        frozen(variables),
-        kinetics.counts,
-        event.until,
-        reaches_stop,
-        event.fires,
-        event.reaction,
-        event.fault,
+        frozen(variables_of(kinetics, counts, until, ~rings)), x, until, reaches_stop, fires, reaction, fault
     )

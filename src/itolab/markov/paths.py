@@ -168,9 +168,7 @@ class JumpPaths(Paths):
         if self.events is not None:
             facts["method"] = [f"{self.method}, {counted(int(self.events.count.sum()), 'event')}"]
         if self.bias is None:
-            facts["step bias"] = [
-                "not estimated; compare with a smaller rtol or dt, or with the exact method"
-            ]
+            facts["step bias"] = ["not estimated; leave out dt and rtol to have it measured"]
         if self.has_names:
             facts.pop("sampling", None)
         return facts | {"run": [f"seed {self.seed}, {self.engine} engine"]}

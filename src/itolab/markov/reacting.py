@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from itolab.core.checks import one_of, positive_number
+from itolab.core.errors import AccuracyWarning, warn
 from itolab.core.grid import Times, count_steps
 from itolab.core.paths import Paths
 from itolab.core.summary import counted
@@ -21,9 +22,10 @@ from itolab.random.seeds import derive_key
 from itolab.sde.parameters import PerPath
 
 START_PURPOSE = 2
-TURNOVER = 0.01
+TURNOVER = 0.02
 METHODS = {"exact": "exact", "gillespie": "exact", "tau-leaping": "tau-leaping", "tau": "tau-leaping"}
 _EXACT_SLACK = 0.02
+_DOUBTFUL = 0.005
 
 
 def simulate_network(
@@ -53,10 +55,23 @@ def simulate_network(
     check_counts(start, network.species)
     times, leap = forward_times(t, dt), checked_leap(method, dt, rtol)
     reactor = bind(network, start, paths, (times.start, times.end))
+    bias = None if leap else 0.0
+    if leap and dt is None and rtol is None:
+        from itolab.markov.pilot import choose_turnover
+
+        turnover, bias = choose_turnover(
+            lambda stops, share: reactor_run(reactor, stops, 0, (False, share)), times, TURNOVER
+        )
+        leap = False, turnover
+        if bias > _DOUBTFUL:
+            warn(
+                f"the leaps' bias may be {bias:.0%}; compare with an rtol below {turnover:.2g}",
+                AccuracyWarning,
+            )
     run = reactor_run(
         reactor, times, derive_key(seed), leap, max_events=max_events, place=place, engine=engine
     )
-    return packed(run if leap else batched_if_busy(run, reactor), reactor, seed, report, leap)
+    return packed(run if leap else batched_if_busy(run, reactor), reactor, seed, report, leap, bias=bias)
 
 
 def checked_leap(method: str, dt: float | None, rtol: float | None) -> tuple[bool, float] | None:
@@ -109,6 +124,7 @@ def packed(
     report: Report,
     leap: tuple[bool, float] | None = None,
     whole: bool = True,
+    bias: float | None = 0.0,
 ) -> JumpPaths:
     x, count, engine = run.states(whole, reactor.fault, report)
     is_fixed, size = leap or (False, 0.0)
@@ -127,6 +143,6 @@ def packed(
         steps=int(count.max()),
         seed=seed,
         engine=engine,
-        bias=None if leap else 0.0,
+        bias=bias,
         events=None if leap else EventList(count, run.local.events, np.int64 if whole else np.float64),
     )
