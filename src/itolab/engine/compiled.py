@@ -1,8 +1,6 @@
 """Running a Job as machine code."""
 
 import functools
-import os
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -96,11 +94,6 @@ def noise_function(target: Target, lanes: int, law: str) -> jit.MachineCode:
 
 
 compile_kernel = functools.lru_cache(maxsize=64)(Kernel)
-_compiling = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )
 
 
 @functools.lru_cache(maxsize=64)
@@ -129,7 +122,7 @@ def run_compiled(
 ) -> None:
     target = target or jit.host()
     widths = (1, AXIS_WIDTH) if job.vector_loops else (width or choose_width(job, target, threads),)
-    with _compiling:  # so that threads which need one kernel compile it once
+    with jit.compiling:
         kernel = compile_kernel(job.program, target, *widths)
     lane_cost = (job.steps + 1) * job.program.cost
     vectors = -(-job.lanes // kernel.width)

@@ -2,8 +2,10 @@
 
 import ctypes
 import functools
+import os
 import platform
 import sys
+import threading
 import weakref
 from typing import Any
 
@@ -12,6 +14,13 @@ import llvmlite.binding as llvm
 from itolab.engine.llvm.target import Target
 
 _IS_X86_LINUX = (sys.platform, platform.machine()) == ("linux", "x86_64")
+
+compiling = threading.Lock()
+"""Held so that threads which need the same code compile it once, and so that no fork interrupts them."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
+    )
 
 
 @functools.cache
@@ -44,9 +53,14 @@ def _dispose(engine: Any, context: Any) -> None:
 
 
 class MachineCode:
-    """A compiled function of integers and addresses. Calling it releases the GIL."""
+    """A compiled function of integers and addresses. Calling it releases the GIL.
 
-    def __init__(self, text: str, name: str, arity: int, target: Target) -> None:
+    If it ``has_variables`` on the stack, they are first moved to registers.
+    """
+
+    def __init__(
+        self, text: str, name: str, arity: int, target: Target, *, has_variables: bool = False
+    ) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         # Compact code reads its constants by 32-bit offsets, so llvmlite's memory manager must keep the two
@@ -56,6 +70,11 @@ class MachineCode:
         # The engine takes ownership of the machine, so sharing one would abort the process.
         machine = _machine(target, jit=True, **placement)
         module = _module(text, target, machine)
+        if has_variables:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         self._engine = llvm.create_mcjit_compiler(module, machine, use_lmm=is_compact or None)
         weakref.finalize(self, _dispose, self._engine, module._context).atexit = False
         self._engine.finalize_object()
