@@ -15,12 +15,13 @@ from itolab.core.errors import AccuracyWarning, did_you_mean, warn
 from itolab.core.progress import progress_bar
 from itolab.core.summary import Summarised, abridged, counted
 from itolab.core.tails import has_heavy_tails
+from itolab.expr.evaluate import Evaluator
 from itolab.expr.nodes import ZERO, Node, symbol
 from itolab.expr.tensor import Tensor
 from itolab.expr.walk import substitute
 from itolab.mcmc.bounds import change_of_variables
 from itolab.mcmc.chains import Chains, Stretch
-from itolab.mcmc.density import unknowns
+from itolab.mcmc.density import inputs_of, unknowns
 from itolab.mcmc.preparation import Options, Sampler
 from itolab.mcmc.probe import Probe
 from itolab.mcmc.program import Tally
@@ -39,6 +40,14 @@ _BLIND = (
 _HEAVY = (
     "a few draws dominate the sum, so the error is too narrow to trust: f has heavy tails and perhaps no "
     "expectation, or counts a rare event. Take more draws."
+)
+_NO_MEAN = "f has no finite expectation, since it grows as fast as the density's tail falls."
+_NO_VARIANCE = (
+    "f has no finite variance under this density, so its average converges slowly and has no error."
+)
+_SLOW = (
+    "these moves are too short for the density's heavy tail, so the average has no error. Leave out step and "
+    "preconditioner, and warm-up will stretch them."
 )
 
 
@@ -161,7 +170,7 @@ def average(
 
         stretch = run(1)
         facts = facts_of(sampler, chains, stretch, warmed)
-        if degree and (objection := _against_controls(chains, stretch)):
+        if degree and (objection := _against_controls(sampler.probe, stretch)):
             degree = 0
             warn(f"control variates were left out: {objection}", AccuracyWarning)
         value, variance, plain, batches, doubt = _estimate(stretch, degree)
@@ -178,6 +187,18 @@ def average(
                 for a, b in [(fine_variance, variance), (fine_plain, plain)]
             )
             value, facts["evaluations"] = value - bias, chains.evaluations
+    tails, spare = sampler.tails(chains, lambda: chains.advance(32, 4, keep=("x",), watched=8).records["x"])
+    if len(spare):
+        evaluator = Evaluator([graph.array()])
+        near, far = (
+            np.broadcast_to(evaluator(chains.arguments | inputs_of("x", x.T))[0].T, (len(x), graph.size))
+            for x in tails.far_points()
+        )
+        beyond, error = tails.limits(near, far, spare)
+        if error.any():
+            is_slow = not tails.limits(near, far, tails.index)[1].any()
+            doubt = _NO_MEAN if beyond.any() else _SLOW if is_slow else _NO_VARIANCE
+        value, variance, plain = value + beyond, variance + error, plain * (error == 0)
 
     def shaped(values: np.ndarray) -> Any:
         return values.reshape(graph.shape) if graph.shape else float(values[0])
@@ -199,15 +220,14 @@ def average(
     return result
 
 
-def _against_controls(chains: Chains, stretch: Stretch) -> str:
+def _against_controls(probe: Probe, stretch: Stretch) -> str:
     """Their mean is zero only if the density has no jump, at an edge or within."""
     if stretch.rate("outside"):
         return "the chains met an edge of the support, where they would be wrong. Give the edge in bounds"
-    x = stretch.records["x"].reshape(-1, chains.u.shape[1])
+    x = stretch.records["x"].reshape(-1, stretch.records["x"].shape[2])
     farthest = np.c_[x.argmin(axis=0), x.argmax(axis=0)][:16].ravel()
     corners = x[np.r_[farthest, np.linspace(0, len(x) - 1, 16, dtype=int)]]
     lines = np.linspace(corners[:-1], corners[1:], 5)
-    probe = Probe(chains.density, chains.arguments, threads=1)
     found = find_jump(probe.at, np.concatenate(lines[:-1]), np.concatenate(lines[1:]), 1e-4)
     if found and np.isfinite(found[1]).all():
         place = np.array2string(found[0].round(12) + 0, precision=4, threshold=8)

@@ -1,13 +1,14 @@
 """Bounds on the unknowns, and the change of variables that lets a chain ignore them.
 
-A chain moves a free vector u. One bound makes x an exponential of u, and two make it a logistic.
+A chain moves a free vector u. One bound makes x an exponential of u, and two make it a logistic. With none,
+a tail that falls as a power makes it a hyperbolic sine.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,14 +18,18 @@ from itolab.expr.nodes import FALSE, MASK, ONE, ZERO, Node, constant, symbol
 from itolab.expr.tensor import UNROLLED_SIZE, Index, Tensor
 from itolab.mcmc.layout import Layout
 
-Sides = tuple[tuple[bool, bool], ...]
-"""Whether each component has a lower and an upper bound; empty if none has any."""
+Sides = tuple[tuple[bool, bool, bool], ...]
+"""Whether each component has a lower bound, an upper bound and a stretched tail; empty if none has any."""
 
 
 @dataclass(frozen=True)
 class Box:
+    """Where ``spread`` is not zero, ``x = middle + spread*sinh(u)``."""
+
     lower: np.ndarray
     upper: np.ndarray
+    middle: Any = 0.0
+    spread: Any = 0.0
 
     @staticmethod
     def everywhere(size: int) -> Box:
@@ -32,12 +37,12 @@ class Box:
 
     @property
     def sides(self) -> Sides:
-        below, above = np.isfinite(self.lower), np.isfinite(self.upper)
-        return tuple(zip(below.tolist(), above.tolist(), strict=True)) if (below | above).any() else ()
+        flags = np.array([np.isfinite(self.lower), np.isfinite(self.upper), self.arguments["spread"] > 0])
+        return tuple(map(tuple, flags.T.tolist())) if flags.any() else ()
 
     @property
     def arguments(self) -> dict[str, np.ndarray]:
-        return {"lower": self.lower, "upper": self.upper}
+        return {name: np.full(len(self.lower), value, float) for name, value in vars(self).items()}
 
     def freed(self, x: np.ndarray) -> np.ndarray:
         """The free vectors of some points. One that lies on a bound moves a little way in."""
@@ -45,10 +50,11 @@ class Box:
         with np.errstate(all="ignore"):
             margin = 1e-2 * np.minimum(self.upper - self.lower, 1)
             gaps = [np.where(gap > 1e-14 * abs(x), gap, margin) for gap in (x - self.lower, self.upper - x)]
+            free = np.where(self.spread, np.arcsinh((x - self.middle) / self.spread), x)
             return np.where(
                 below,
                 np.log(gaps[0]) - np.where(above, np.log(gaps[1]), 0),
-                np.where(above, np.log(gaps[1]), x),
+                np.where(above, np.log(gaps[1]), free),
             )
 
 
@@ -64,15 +70,17 @@ class Change(NamedTuple):
 def change_of_variables(u: Tensor, sides: Sides) -> Change:
     if not sides:
         return Change(u, Tensor.full(u.shape, 1), ZERO, Tensor.full(u.shape, 0))
-    lowers, uppers = (Tensor.view(symbol(name, size=u.size), u.shape) for name in ("lower", "upper"))
+    tables = [Tensor.view(symbol(field.name, size=u.size), u.shape) for field in fields(Box)]
+    has_both, has_tails = (True, True, False) in sides, any(side[2] for side in sides)
 
     def component(k: Index) -> tuple[Node, Node, Node, Node]:
-        v, lower, upper = u.at(k), lowers.at(k), uppers.at(k)
+        v, lower, upper, middle, spread = (table.at(k) for table in (u, *tables))
         if isinstance(k, int) and u.size <= UNROLLED_SIZE:
-            below, above = (constant(side, MASK) for side in sides[k])
+            below, above, is_stretched = (constant(side, MASK) for side in sides[k])
         else:
             below, above = ops.is_finite(lower), ops.is_finite(upper)
-        both = below & above if (True, True) in sides else FALSE
+            is_stretched = spread > 0 if has_tails else FALSE
+        both = below & above if has_both else FALSE
         e, width = ops.exp(ops.select(both, -abs(v), v)), upper - lower
         share = e / (1 + e)
         between = (
@@ -82,9 +90,11 @@ def change_of_variables(u: Tensor, sides: Sides) -> Change:
             ops.copysign(1 - 2 * share, -v),
         )
         beyond = ops.select(below, lower + e, upper - e), ops.select(below, e, -e), v, ONE
+        sinh, cosh = (e - 1 / e) / 2, (e + 1 / e) / 2
+        stretched = middle + spread * sinh, spread * cosh, ops.log(cosh), sinh / cosh
         x, rate, volume, slope = (
-            ops.select(both, two, ops.select(below | above, one, none))
-            for two, one, none in zip(between, beyond, (v, ONE, ZERO, ZERO), strict=True)
+            ops.select(both, two, ops.select(below | above, one, ops.select(is_stretched, tail, none)))
+            for two, one, tail, none in zip(between, beyond, stretched, (v, ONE, ZERO, ZERO), strict=True)
         )
         return x, rate, volume, slope
 

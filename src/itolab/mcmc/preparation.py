@@ -1,5 +1,6 @@
 """From the caller's options to chains that are ready to draw: checked, tuned and warmed up."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from itolab.mcmc.laws import is_discrete, is_laws, middle_of
 from itolab.mcmc.layout import Layout, read_start
 from itolab.mcmc.methods import CYCLE, METHODS, Method
 from itolab.mcmc.probe import Probe
+from itolab.mcmc.tails import Tails, find_tails
 from itolab.mcmc.warmup import IMPROPER, Warmup, varied_lengths
 from itolab.random.seeds import Seed, derive_key, resolve_seed
 
@@ -84,10 +86,20 @@ class Sampler:
         self._box = None if options.bounds is None else read_bounds(options.bounds, self.layout, self._starts)
         self._form, self._factor = self._preconditioner()
         self.correlation_time = 1.0
+        self._tails: Tails | None = None
 
     @property
     def chain_count(self) -> int:
         return len(self._starts)
+
+    @functools.cached_property
+    def probe(self) -> Probe:
+        return Probe(self._density, self.reader.arguments.values, self._threads)
+
+    def tails(self, chains: Chains, draws: Callable[[], np.ndarray]) -> tuple[Tails, np.ndarray]:
+        """With their `Tails.spare` for these chains. The ``draws`` are asked for unless warm-up has looked."""
+        tails = self._tails or find_tails(self.probe, draws().reshape(-1, self.layout.size), chains.box)
+        return tails, tails.spare(chains.box, is_local=self.method.name != "mh")
 
     def _method(self) -> Method:
         options, density = self.options, self._density
@@ -162,8 +174,7 @@ class Sampler:
         return chains
 
     def _tuned(self, report: Callable[[float], None], prepare: Callable[[Chains], None]) -> Chains:
-        arguments = self.reader.arguments.values
-        probe = Probe(self._density, arguments, self._threads)
+        arguments, probe = self.reader.arguments.values, self.probe
         self._check_values(probe.at(self._starts))
         box = self._box or probe.confirmed(probe.box(self._starts[0]), self._starts)
         name, share = self.method.tuned_as or (self.method.name, 1.0)
@@ -194,13 +205,16 @@ class Sampler:
                 warmup = tune(chains)
             if not warmup.is_settled:
                 self._check_integral(probe, warmup.seen)
-            # An edge that was found from the start alone might cut off part of the support.
-            if (
-                self._box
-                or not len(warmup.seen)
-                or (kept := probe.confirmed(box, warmup.seen)).sides == box.sides
-            ):
+            if not len(warmup.seen) or self._tails:
                 break
+            # An edge that was found from the start alone might cut off part of the support.
+            kept = self._box or probe.confirmed(box, warmup.seen)
+            if kept.sides == box.sides:
+                self._tails = find_tails(probe, warmup.seen, box)
+                if not (learns and len(self._tails.index)):
+                    break
+                if (kept := self._tails.stretched(box, warmup.seen)).sides == box.sides:
+                    break
             box = kept
         self.correlation_time = warmup.correlation_time
         if self.method.tuned_as:
@@ -252,8 +266,7 @@ class Sampler:
         slope = plain.advance(0).records["last_slope"][0]
         axes = np.unique(np.linspace(0, len(point) - 1, 20, dtype=int))
         steps = np.where(point == 0, 1, abs(point))[axes, None] * np.array([1e-3, 1e-5, 1e-7])
-        probe = Probe(self._density, self.reader.arguments.values, self._threads)
-        up, down = (probe(point, 0, axes[:, None], point[axes, None] + side * steps) for side in (1, -1))
+        up, down = (self.probe(point, 0, axes[:, None], point[axes, None] + side * steps) for side in (1, -1))
         with np.errstate(invalid="ignore"):
             found, noise = (up - down) / (2 * steps), 1e-12 * abs(up) / steps
             is_wrong = (abs(found - slope[axes, None]) > 0.02 * abs(found) + noise)[:, :2].all(axis=1)

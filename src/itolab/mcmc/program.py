@@ -72,7 +72,7 @@ def chain_program(method: Method, space: Space, tuning: bool, tally: Tally | Non
     kept = {"x": change.x.parts(), "logp": (here.logp - change.log_volume,)}
     if tally is not None:
         is_new = symbol("is_new", MASK)
-        variables[is_new], kept = (False, counts), {"x": kept["x"]} if tuning else {}
+        variables[is_new], kept = (False, counts), {"x": kept["x"]}
         for name, values in tally(space, here).items():
             total = Tensor.variable(f"total of {name}", values.size)
             more = choose(is_new, total + values, total)

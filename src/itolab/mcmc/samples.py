@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from itolab.core.errors import did_you_mean
 from itolab.core.summary import Summarised, counted
+from itolab.core.tails import has_heavy_tails
 from itolab.mcmc import diagnostics
 from itolab.mcmc.layout import Layout
 from itolab.mcmc.run import UNMIXED, Run, failed_moves
@@ -28,12 +29,16 @@ class Samples(Run, Summarised):
     x : (chains, draws) for a scalar unknown, else (chains, draws, components). ``s["name"]`` gives one unknown.
     logp : the log-density of each draw.
     thin : how many moves a chain made for each draw.
+    tail_index : (2, components): the order from which moments are infinite, downwards and upwards; else inf.
+    has_error : for each component, whether these chains' mean has a finite variance.
     """
 
     x: np.ndarray
     logp: np.ndarray
     thin: int
     layout: Layout
+    tail_index: np.ndarray
+    has_error: np.ndarray
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -56,11 +61,16 @@ class Samples(Run, Summarised):
             )
         return self.components[..., self.labels.index(name)]
 
+    def _shaped(self, values: np.ndarray) -> Any:
+        return values.reshape(self.x.shape[2:])[()]
+
     def mean(self) -> Any:
-        return self.x.mean(axis=(0, 1))
+        """Infinite or NaN where the tails are too heavy for a mean."""
+        down, up = self.tail_index <= 1
+        return self.x.mean(axis=(0, 1)) + self._shaped(np.array([0, np.inf, -np.inf, np.nan])[up + 2 * down])
 
     def var(self) -> Any:
-        return self.x.var(axis=(0, 1), ddof=1)
+        return self.x.var(axis=(0, 1), ddof=1) + self._shaped(np.where(self.tail_index.min(0) > 2, 0, np.inf))
 
     def std(self) -> Any:
         return np.sqrt(self.var())
@@ -84,8 +94,8 @@ class Samples(Run, Summarised):
 
     @cached_property
     def standard_error(self) -> Any:
-        """The Monte Carlo error of `mean`."""
-        return diagnostics.standard_error(self.x)
+        """The Monte Carlo error of `mean`; infinite where the tails are too heavy for one."""
+        return diagnostics.standard_error(self.x) + self._shaped(np.where(self.has_error, 0, np.inf))
 
     @property
     def mixed(self) -> bool:
@@ -190,12 +200,18 @@ class Samples(Run, Summarised):
             f"{verdict}: largest R-hat {rhat.max():.3f}, least effective size {ess.min():,.0f}"
         ]
         shown = self.components[..., :_MOST_LINES]
-        numbers = shown.mean(axis=(0, 1)), diagnostics.standard_error(shown), shown.std(axis=(0, 1), ddof=1)
+        errors = np.where(self.has_error[:_MOST_LINES], diagnostics.standard_error(shown), np.inf)
+        numbers = np.ravel(self.mean()), errors, np.ravel(self.std())
         width = max(map(len, self.labels[:_MOST_LINES]))
-        facts["mean"] = [
-            f"{label:<{width}} {mean:>10.4g} ± {error:<8.2g} sd {deviation:.3g}"
-            for label, mean, error, deviation in zip(self.labels, *numbers, strict=False)
-        ]
+        facts["mean"], is_dominated = [], has_heavy_tails(shown)
+        for k, (mean, error, deviation) in enumerate(zip(*numbers, strict=False)):
+            line = f"{mean:>10.4g} ± {error:<8.2g} sd {deviation:.3g}"
+            if not self.has_error[k] or is_dominated[k]:
+                low, median, high = np.quantile(shown[..., k], [0.25, 0.5, 0.75])
+                line = line if np.isfinite(mean) else f"{mean:>10}".replace(" nan", "none")
+                line += " (both may be far larger)" * bool(self.has_error[k])
+                line += f"; heavy tails, with median {median:.4g} and quartiles {low:.4g} and {high:.4g}"
+            facts["mean"].append(f"{self.labels[k]:<{width}} {line}")
         if len(rhat) > _MOST_LINES:
             facts["mean"].append(f"and {len(rhat) - _MOST_LINES:,} more, in .summary()")
         return facts

@@ -103,12 +103,15 @@ def sample(
         )
     sampler.check_stability(running, stretch)
     x = stretch.records["x"]
+    tails, spare = sampler.tails(running, lambda: x[:32, :: -(-draws // 256)])
     samples = Samples(
         **facts_of(sampler, running, stretch, warmed),
         x=x[..., 0] if sampler.layout.is_scalar else x,
         logp=stretch.records["logp"][..., 0],
         thin=thin,
         layout=sampler.layout,
+        tail_index=tails.by_side(),
+        has_error=~tails.directions[spare <= 2].any(axis=0),
     )
     if trouble := samples.trouble():
         warn(trouble, AccuracyWarning)
