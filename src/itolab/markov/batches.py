@@ -1,9 +1,9 @@
 """Gillespie's law at half the cost, for small networks with many events between output times.
 
 Candidates arrive at a constant rate a little above the total propensity, and each is a reaction or nothing
-(uniformisation). A candidate then needs one uniform and no logarithm, and a batch of them takes a gamma
-time. A batch ends early if the propensity outgrows its bound. One that passes a stop is run again on the
-same uniforms, as far as the candidates that fall before the stop. All of this is exact.
+(uniformisation). A candidate then needs a quarter of a Philox block and no logarithm, and a batch of them
+takes a gamma time. A batch ends early if the propensity outgrows its bound. One that passes a stop is run
+again on the same uniforms, as far as the candidates that fall before the stop. All of this is exact.
 """
 
 from __future__ import annotations
@@ -36,6 +36,7 @@ from itolab.markov.motion import (
     timeline,
 )
 from itolab.markov.runs import Run
+from itolab.random.philox import random_words
 from itolab.random.rejection import gamma
 from itolab.sde.coefficients import TIME
 from itolab.sde.problem import start_of_lane
@@ -77,9 +78,16 @@ def _motion(kinetics: Kinetics, remembers: bool = False) -> tuple[Motion, list[N
     x, numbers = kinetics.counts, [constant(float(k)) for k in range(len(kinetics.rates))]
     bound = running_sums(kinetics.rates)[-1] * (1 + _MARGIN)
 
-    def two_candidates(k: Node, taken: Node, events: Node, *rest: Node) -> list[Node]:
+    def words(k: Node) -> tuple[Node, ...]:
+        return random_words(constant(BATCH_STREAM, INT), _BATCH, k)
+
+    # The batch's uniforms share their last 20 bits. Those decide two choices in one batch less often than
+    # rounding to 52 bits decides one.
+    last_bits = words(constant(_SIZE, INT))[0]
+
+    def four_candidates(k: Node, taken: Node, events: Node, *rest: Node) -> list[Node]:
         counts, codes = list(rest[: len(x)]), list(rest[len(x) :])
-        for u in loops.draw("uniform", BATCH_STREAM, _BATCH, k):
+        for u in [ops.unit_interval(word, last_bits) for word in words(k)]:
             rates = substitute(kinetics.rates, dict(zip(x, counts, strict=True)))
             running = running_sums(rates)
             is_by = [u * bound < total for total in running]
@@ -97,7 +105,7 @@ def _motion(kinetics: Kinetics, remembers: bool = False) -> tuple[Motion, list[N
 
     zero = constant(0, INT)
     first: list[Any] = [zero, 0.0, zero, *x, *[0.0] * (_SIZE * remembers)]
-    _, taken, events, *rest = loops.while_loop(lambda *_: TRUE, two_candidates, first, cap=_SIZE // 2)
+    _, taken, events, *rest = loops.while_loop(lambda *_: TRUE, four_candidates, first, cap=_SIZE // 4)
     elapsed = gamma(ops.maximum(taken, 1), OTHER_STREAMS, STEP) / bound
     is_rerun, share = math.inf > _CAP, (STOP - TIME) / elapsed
     passes = ~is_rerun & ~(share > 1)
