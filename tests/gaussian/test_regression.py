@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import itolab as il
-from itolab.gaussian import filtering
+from itolab.gaussian import filtering, system
 
 K = il.kernels
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -183,7 +183,8 @@ def test_segments_threads_and_unrolling_change_nothing(monkeypatch, kernel):
             [found, *found.gradient.values(), post.mean(s), post.var(s), *post.covariance([*few, *few + 0.5])]
         )
 
-    monkeypatch.setattr(filtering, "UNROLLED_FROM", 10**9)
+    monkeypatch.setattr(system, "ALWAYS_UNROLLED", 0)
+    monkeypatch.setattr(system, "UNROLLED_FROM", 10**9)
     whole = everything(1)
     monkeypatch.undo()
     monkeypatch.setattr(filtering, "SEGMENT_NUMBERS", 2**13)

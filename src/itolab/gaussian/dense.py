@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from itolab.core.checks import check_memory
+from itolab.core.loglik import LogLikelihood
 from itolab.engine.threads import available_threads, share_lanes
 from itolab.gaussian.kernel import Kernel
 from itolab.gaussian.observations import Observations
@@ -139,6 +140,11 @@ class Dense:
             raise data.impossible(int(misses.argmax()))
         logs = 2 * np.log(upper.diagonal()).sum()
         self.loglik = -0.5 * float(data.y @ self.weights + logs + len(data) * math.log(2 * math.pi))
+
+    def result(self) -> LogLikelihood:
+        return LogLikelihood.of(
+            self.loglik, method="dense", observations=self.used, jitter=self.jitter, rounding=self.rounding
+        )
 
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
         """In the kernel's parameters, and in each value and its noise's variance."""

@@ -16,18 +16,15 @@ import numpy as np
 from itolab.core.linalg import covariance_root
 from itolab.engine.threads import available_threads, share_lanes
 from itolab.gaussian import recursions
-from itolab.gaussian.observations import Observations, readonly
-from itolab.gaussian.system import LARGEST_UNROLLED, System
+from itolab.gaussian.last_digits import nudged
+from itolab.gaussian.observations import Observations
+from itolab.gaussian.system import System
 
 SEGMENT_NUMBERS = 2**19
-UNROLLED_FROM = 10_000
-"""For fewer events, compiling loops for the state's size is not worth the wait."""
-
 _WARM_UP = 4096
 _INDEPENDENT = 1e-7
 _CARRIED = 1e-6
 _SHARP = 1e10
-_NONE = [np.empty((0,) * rank) for rank in range(4)]
 
 
 class Trace(NamedTuple):
@@ -56,13 +53,8 @@ class _Pass(NamedTuple):
     logs: float
     used: int
     impossible: int
-
-
-def loop_shape(system: System, count: int) -> Any:
-    """The layout for the compiled loops over so many events."""
-    if system.size > LARGEST_UNROLLED or count < UNROLLED_FROM * (1 if system.size < 4 else 4):
-        return system.layout
-    return tuple((0,) * size for size in system.layout[:, 1].tolist())
+    largest: float
+    least: float
 
 
 class Filter:
@@ -76,6 +68,7 @@ class Filter:
     ----------
     loglik, used : the log-likelihood, and how many observations it is the density of.
     states : the state before each segment, and at the end.
+    in_pairs : whether variances cancel so far that states and adjoints are pairs of doubles, in complex arrays.
     unknown : the components whose diffuse start the data do not determine.
     """
 
@@ -88,8 +81,9 @@ class Filter:
         last: float | None = None,
         more: int = 0,
         threads: int | None = None,
+        in_pairs: bool = False,
     ) -> None:
-        self.system, self.data, self.threads, d = system, data, threads, system.size
+        self.system, self.data, self.threads, self.in_pairs, d = system, data, threads, in_pairs, system.size
         self._cover(
             float(data.t[0] if first is None else first), float(data.t[-1] if last is None else last), more
         )
@@ -106,14 +100,11 @@ class Filter:
             else:
                 self._score(self._run(_state(covariance, mean[:, None]))[0, 0])
 
-    @property
-    def seen(self) -> np.ndarray:
-        return readonly(self.system.seen)
-
     def _cover(self, first: float, last: float, more: int) -> None:
         system, count = self.system, len(self.data) + more
         self.first, self.last = system.first_time(first), last
-        self.steps, self.shape = system.steps(last - self.first, count), loop_shape(system, count)
+        self.steps = system.steps(last - self.first, count)
+        self.layout = system.loop_layout(0 if self.in_pairs else count)
 
     def widened(self, first: float, last: float, more: int) -> Filter:
         """The same results, ready for more events from ``first`` to ``last``."""
@@ -122,7 +113,7 @@ class Filter:
         if wider.first < self.first:
             assert self.system.start is not None
             mean, covariance = self.system.start(wider.first)
-            wider.states = [_state(covariance, mean[:, None]), *self.states[1:]]
+            wider.states = [_state(covariance, mean[:, None]).astype(self.states[0].dtype), *self.states[1:]]
         return wider
 
     def segment(self, number: int) -> tuple[Observations, float]:
@@ -133,27 +124,23 @@ class Filter:
         events = self.data if begin == 0 and end >= len(self.data) else self.data.pick(slice(begin, end))
         return events, float(self.data.t[begin - 1]) if begin else self.first
 
-    def _sizes(self, state: np.ndarray) -> tuple[Any, Any]:
-        count = state.shape[1] - len(state) - 1
-        return self.shape, (0,) * count if isinstance(self.shape, tuple) else np.empty(count)
-
     def _forward(self, events: Observations, previous: float, state: np.ndarray, *room: np.ndarray) -> _Pass:
-        laws, (shape, means), after = room[0][: len(events)], self._sizes(state), state.copy()
-        products = np.empty((len(means), len(means)))
-        self.steps.fill(shape, previous, events.t, laws)
-        parts = events.t, events.y, events.noise, events.channel, self.seen
-        kept = room[1:] or (_NONE[3], _NONE[2])
-        return _Pass(
-            state,
-            after,
-            products,
-            *recursions.forward(shape, means, laws, previous, *parts, after, products, *kept),
-        )
+        laws, after, count = room[0], state.copy(), state.shape[1] - len(state) - 1
+        products, totals = np.empty((count, count)), np.empty(6)
+        self.steps.fill(previous, events.t, laws[: len(events)])
+        parts = events.t, events.y, events.noise, events.channel, self.system.seen, after, products, totals
+        recursions.forward(self.layout, laws, previous, *parts, *(room[1:] or (None, None)))
+        product, octaves, used, impossible, largest, least = totals.tolist()
+        logs = math.log(product) + octaves * math.log(2) if product else -math.inf
+        return _Pass(state, after, products, logs, int(used), int(impossible), largest, least)
 
     def room(self, count: int, state: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Memory for the trace of so many events."""
-        laws = np.empty((count, *self.system.law_shape))
-        return laws, np.empty((count + 1, *state.shape)), np.empty((count, state.shape[1]))
+        laws, states = (
+            np.empty((count, *self.system.law_shape)),
+            np.empty((count + 1, *state.shape), state.dtype),
+        )
+        return laws, states, np.empty((count, state.shape[1]), state.dtype)
 
     def trace(self, events: Observations, previous: float, state: np.ndarray, room: Any = None) -> Trace:
         count = len(events)
@@ -162,28 +149,42 @@ class Filter:
         self._forward(events, previous, state, *trace[2:])
         return trace
 
-    def retrace(self, trace: Trace, adjoint: np.ndarray, **outputs: np.ndarray) -> np.ndarray:
-        """The adjoint before a trace's events, from that after. See `recursions.backward` for the outputs."""
-        if self.system.size == 1 or trace.updates[:, -1].max() * trace.states[:, :, -1].max() < _SHARP:
-            return self.backward(trace, adjoint, **outputs)
-        from itolab.gaussian.sharp import moments_from, redo_in_roots
-
-        adjoints = outputs.get("adjoints", np.empty((len(trace.events), *adjoint.shape)))
-        before = self.backward(trace, adjoint, adjoints=adjoints)
-        redo_in_roots(self.system.layout, self.seen, trace, adjoint, adjoints, before)
-        if len(outputs.get("moments", ())):
-            outputs["moments"][:] = moments_from(outputs["shown"], trace.states[1:], adjoints)
-        return before
-
     def backward(self, trace: Trace, adjoint: np.ndarray, **outputs: np.ndarray) -> np.ndarray:
-        ranks = {"shown": 2, "moments": 3, "adjoints": 3, "pulls": 3, "scores": 2}
+        """The adjoint before a trace's events, from that after. See `recursions.backward` for the outputs."""
         adjoint, (events, previous, laws, states, updates) = adjoint.copy(), trace
         recursions.backward(
-            *self._sizes(states[0]),
-            *(laws, previous, events.t, events.channel, self.seen, states, updates, adjoint),
-            *[outputs.get(name, _NONE[rank]) for name, rank in ranks.items()],
+            *(
+                self.layout,
+                laws,
+                previous,
+                events.t,
+                events.channel,
+                self.system.seen,
+                states,
+                updates,
+                adjoint,
+            ),
+            *map(outputs.get, ("stops", "shown", "moments", "pulled", "pulls", "scores")),
         )
         return adjoint
+
+    def innovations(self) -> np.ndarray:
+        """Standardised, and NaN for the observations that do not count."""
+        traces = (self.trace(*self.segment(k), self.states[k]) for k in range(self.segments))
+        updates = np.concatenate([trace.updates.real for trace in traces])
+        scores = np.where(updates[:, -1] > 0, updates[:, self.system.size] * np.sqrt(updates[:, -1]), np.nan)
+        scores[self.head] = np.nan
+        return scores
+
+    def rounding(self) -> float:
+        """How far the last bits of the data move the log-likelihood, where that may be noticed."""
+        moved = 0.0
+        for sign in (1, -1) * self.in_pairs:
+            other = Filter(*nudged(self.system, self.data, sign), threads=self.threads, in_pairs=True)
+            moved = max(moved, abs(other.loglik - self.loglik))
+            if moved < 1e-7:
+                break
+        return moved
 
     def _run(self, start: np.ndarray) -> np.ndarray:
         """Filter every segment, and return the products of the innovations.
@@ -191,6 +192,7 @@ class Filter:
         A filter forgets its start, so each thread begins in mid-series from a guess. Its work counts only from
         where its state equals the true one bit for bit, which makes the result that of one thread.
         """
+        start = start.astype(complex) if self.in_pairs else start
         passes: list[Any] = [None] * self.segments
         count = min(self.threads or available_threads(), self.segments // 2) if self.segments > 3 else 1
         laws_shape = (min(len(self.data), max(self.length, _WARM_UP)), *self.system.law_shape)
@@ -209,16 +211,20 @@ class Filter:
 
         if count > 1 and self.system.rates is not None:
             share_lanes(lambda: guess, range(count), 1, count, None)
-        self.states, laws = [start], np.empty(laws_shape)
+        self.states, laws, largest, least = [start], np.empty(laws_shape), 0.0, math.inf
         for number, done in enumerate(passes):
             if done is None or not np.array_equal(done.before, self.states[-1]):
                 done = passes[number] = self._forward(*self.segment(number), self.states[-1], laws)
+            largest, least = max(largest, done.largest), min(least, done.least)
+            if largest > _SHARP * least and len(start) > 1 and not self.in_pairs:
+                self.in_pairs, self.layout = True, self.system.loop_layout(0)
+                return self._run(start)
             if done.impossible >= 0:
                 raise self.data.impossible(number * self.length + done.impossible)
             self.states.append(done.after)
-        self._logs, self.used = sum(done.logs for done in passes), sum(done.used for done in passes)
-        products = sum((done.products for done in passes[1:]), passes[0].products)
-        if not math.isfinite(self._logs + products.sum()):
+        self._logs, self.used = sum([done.logs for done in passes]), sum([done.used for done in passes])
+        products = sum([done.products for done in passes[1:]], passes[0].products)
+        if not math.isfinite(self._logs + sum(products.flat)):
             raise ValueError(
                 "the filter overflowed: the model grows too fast for the gaps between these times, or the "
                 "values are out of all proportion to it"
@@ -234,7 +240,10 @@ class Filter:
         for count in 4 * d, 256 * d, len(data):
             events = self._between(0, count)[0]
             trace = self.trace(events.replace(y=np.full(len(events), np.nan)), self.first, basis)
-            rows = self.seen[np.broadcast_to(events.channel, len(events)), None] @ trace.states[1:, :, d:-1]
+            rows = (
+                self.system.seen[np.broadcast_to(events.channel, len(events)), None]
+                @ trace.states[1:, :, d:-1]
+            )
             self.head, known = _independent_rows(rows[:, 0, 1:])
             if len(known) == d or count >= len(data):
                 break
@@ -283,9 +292,9 @@ class Filter:
 
     def _natural_variances(self, blind: Trace) -> np.ndarray:
         """For each event, what its noise and the motion of one early step add up to."""
-        events, d = blind.events, self.system.size
+        events, d, seen = blind.events, self.system.size, self.system.seen
         moves = min(int(np.searchsorted(self.data.t, self.first, "right")), len(events) - 1)
-        variances = np.einsum("ij,jk,ik->i", self.seen, blind.states[moves + 1, :, :d], self.seen)
+        variances = np.einsum("ij,jk,ik->i", seen, blind.states[moves + 1, :, :d], seen)
         return np.broadcast_to(variances[events.channel] + events.noise, len(events))
 
     def derivatives(self, visit: Callable[[Trace, np.ndarray], None] | None = None) -> Derivatives:
@@ -301,9 +310,9 @@ class Filter:
     def _derivatives(self, visit: Callable[[Trace, np.ndarray], None] | None) -> Derivatives:
         d, state = self.system.size, self.states[0]
         room = self.room(min(len(self.data), self.length), state)
-        adjoint, all_pulls = np.zeros_like(state[:, :-1]), np.empty_like(room[0])
+        adjoint, all_pulls = np.zeros((d, state.shape[1] - 1), state.dtype), np.empty_like(room[0])
         scores, rates = np.empty((len(self.data), 2)), np.zeros(self.system.law_shape)
-        total = _NONE[3] if visit else np.zeros_like(self.steps.table)
+        total = None if visit else np.zeros_like(self.steps.table)
         for number in reversed(range(self.segments)):
             trace = self.trace(*self.segment(number), self.states[number], room)
             pulls, own = all_pulls[: len(trace.events)], scores[number * self.length :]
@@ -311,11 +320,11 @@ class Filter:
             if visit:
                 visit(trace, pulls)
             else:
-                self.steps.pull(self.shape, trace.previous, trace.events.t, pulls, total)
+                self.steps.pull(trace.previous, trace.events.t, pulls, total)
         if not visit:
             rates = self.steps.rate_derivative(total)
-        r = adjoint[:, d:]
-        return Derivatives(rates, r[:, 0], 0.5 * (r @ r.T - adjoint[:, :d]), scores)
+        r = adjoint.real[:, d:]
+        return Derivatives(rates, r[:, 0], 0.5 * (r @ r.T - adjoint.real[:, :d]), scores)
 
 
 def _state(covariance: np.ndarray, means: np.ndarray) -> np.ndarray:

@@ -87,7 +87,7 @@ class Form(NamedTuple):
 
     def system(self) -> System:
         form = self if self.blocks else constant(0.0)
-        layout = layout_of([len(block.seen) for block in form.blocks])
+        layout = layout_of(*[len(block.seen) for block in form.blocks])
         drift, noise, covariance, growth = form.matrices()
         rates = np.concatenate(
             [packed(drift, layout), packed(noise, layout), np.zeros((len(layout), 1))], axis=1

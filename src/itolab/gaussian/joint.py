@@ -1,144 +1,164 @@
 """Compiled loops for the joint law at several times: merging times, covariances and sampling steps."""
 
-import math
+# ruff: noqa: B023 (each lambda is called before its loop moves on)
+
 from typing import Any
 
-import numpy as np
-
-from itolab.core.jit import inlined, loop
-from itolab.gaussian.layout import block_of, widest
-from itolab.gaussian.recursions import advance, combine
-from itolab.gaussian.transitions import copy
+from itolab.engine.staged import (
+    Variable,
+    across,
+    minimum,
+    repeat,
+    rounded,
+    rounds,
+    routine,
+    scratch,
+    select,
+    span,
+    sqrt,
+    when,
+)
+from itolab.gaussian.layout import add_row, advance, block_of, combine, copy, dimensions, fill
+from itolab.gaussian.recursions import each_or_all, faded
 
 _PIVOT = 1e-14
 
 
-@loop
+def _identity(matrix: Any, rows: Any, columns: Any) -> None:
+    fill(matrix, 0.0, rows, columns)
+    for i in span(columns):
+        matrix[i, i] = 1.0
+
+
+@routine
 def transfer(
     layout: Any, laws: Any, channel: Any, seen: Any, updates: Any, stops: Any, transfers: Any
 ) -> None:
     """The matrices that carry the filter's error up to each of the stops, from the one before."""
-    d = len(layout)
-    matrix, work, row = np.empty((d, d)), np.empty((d, d)), np.empty((1, d))
-    first, own_channel = 0, int(len(channel) > 1)
-    for n in range(len(stops)):
-        for i in range(d):
-            for j in range(d):
-                matrix[i, j] = i == j
-        for k in range(first, stops[n] + 1):
+    d, channel_at, first = dimensions(layout)[0], each_or_all(channel), Variable(0)
+    matrix, work, row = scratch(d, d), scratch(d, d), scratch(d)
+    for n in rounds(stops.shape[0]):
+        _identity(matrix, d, d)
+        for k in rounds(rounded(first), stops[n] + 1):
             advance(layout, laws[k], matrix, work, d)
-            combine(seen, channel[k * own_channel], work, row, d, d)
-            for i in range(d):
-                for j in range(d):
-                    value = work[i, j] - updates[k, i] * row[0, j]
-                    matrix[i, j] = 0.0 if abs(value) < 1e-140 else value
+            combine(seen[channel_at(k)].__getitem__, work, 0, d, row, d)
+            for i in span(d):
+                for j in across(d):
+                    matrix[i, j] = faded(work[i, j] - updates[k, i] * row[j])
         copy(matrix, transfers[n], d, d)
-        first = stops[n] + 1
+        first.set(stops[n] + 1)
 
 
-@loop
+@routine
 def spread(transfers: Any, sources: Any, starts: Any, sinks: Any, ends: Any, result: Any) -> None:
     """Carry each source from its start to every later end, and take its product with the sink there."""
-    d, begun, row = transfers.shape[1], 0, 0
-    carried, moved = np.zeros((d, len(starts))), np.zeros((d, len(starts)))
-    for n in range(starts[0], len(transfers)):
-        for i in range(d):
-            for j in range(begun):
-                moved[i, j] = 0
-            for k in range(d):
-                factor = transfers[n, i, k]
-                for j in range(begun):
-                    moved[i, j] += factor * carried[k, j]
-        carried, moved = moved, carried
-        if begun < len(starts) and starts[begun] == n:
-            for i in range(d):
+    d, count, rows, begun, row = transfers.shape[1], starts.shape[0], ends.shape[0], Variable(0), Variable(0)
+    both = scratch(2, d, count)
+    for n in rounds(starts[0], transfers.shape[0]):
+        before, carried = both[n & 1], both[1 - (n & 1)]
+        for i in rounds(d):
+            combine(transfers[n, i].__getitem__, before, 0, d, carried[i], begun)
+        with when((begun < count) & (starts[minimum(begun, count - 1)] == n)):
+            for i in rounds(d):
                 carried[i, begun] = sources[begun, i]
             begun += 1
-        while row < len(ends) and ends[row] <= n:
-            for i in range(d if ends[row] == n else 0):
-                for j in range(begun):
-                    result[row, j] += sinks[row, i] * carried[i, j]
+        with repeat(lambda: (row < rows) & (ends[minimum(row, rows - 1)] <= n)):
+            with when(ends[row] == n):
+                combine(sinks[row].__getitem__, carried, 0, d, result[row], begun)
             row += 1
 
 
-@loop
-def merge(t: Any, asked: Any, merged: Any, places: Any, stops: Any) -> int:
+@routine
+def merge(t: Any, asked: Any, merged: Any, places: Any, stops: Any) -> None:
     """Join sorted times, and say where each went. One that is asked goes to the last event at its time."""
-    k, count = 0, 0
-    for n in range(len(asked) + 1):
-        while k < len(t) and (n == len(asked) or t[k] <= asked[n]):
-            merged[count], places[k] = t[k], count
-            k, count = k + 1, count + 1
-        if n < len(asked):
-            if count == 0 or merged[count - 1] < asked[n]:
-                merged[count] = asked[n]
-                count += 1
-            stops[n] = count - 1
-    return count
+    k, count, latest = Variable(0), Variable(0), Variable(float("nan"))
+
+    def take_up_to(time: Any) -> None:
+        def is_due() -> Any:
+            answer = Variable(False)
+            with when(k < t.shape[0]):
+                answer.set(t[k] <= time)
+            return answer
+
+        with repeat(is_due):
+            merged[count], places[k] = latest.set(t[k]), count
+            k.set(k + 1)
+            count.set(count + 1)
+
+    for n in rounds(asked.shape[0]):
+        take_up_to(asked[n])
+        with when(latest != asked[n]):
+            merged[count] = latest.set(asked[n])
+            count += 1
+        stops[n] = count - 1
+    take_up_to(float("inf"))
 
 
-@inlined
-def _eliminate(matrix: Any, scales: Any, size: int, candidates: Any, column: Any) -> int:
-    """One step of Cholesky's method with pivots. Returns the pivot, whose scale it sets to 0, or else -1.
+def _eliminate(matrix: Any, scales: Any, size: Any, first: Any, count: Any, column: Any) -> Any:
+    """One step of Cholesky's method, with a pivot among so many rows. Returns it, with its scale set to 0, or else -1.
 
     A variance that is a rounding error beside its scale is none.
     """
-    pivot, best = -1, _PIVOT
-    for i in candidates:
-        if matrix[i, i] > best * scales[i] > 0:
-            pivot, best = i, matrix[i, i] / scales[i]
-    inverse = 0.0 if pivot < 0 else 1 / math.sqrt(matrix[pivot, pivot])
-    for i in range(size):
-        column[i] = matrix[i, pivot] * inverse if inverse and scales[i] else 0.0
-    if pivot >= 0:
-        scales[pivot] = 0
-        for i in range(size):
-            for j in range(size):
-                matrix[i, j] -= column[i] * column[j]
+    pivot, best = Variable(-1), Variable(_PIVOT)
+    for k in span(count):
+        variance, scale = matrix[first + k, first + k], scales[first + k]
+        is_better = (variance > best * scale) & (best * scale > 0)
+        pivot.set(select(is_better, first + k, pivot))
+        best.set(select(is_better, variance / scale, best))
+    for i in span(size):
+        column[i] = 0.0
+    with when(pivot >= 0):
+        inverse = 1 / sqrt(matrix[pivot, pivot])
+        for i in span(size):
+            column[i] = select(scales[i] != 0, matrix[i, pivot] * inverse, 0.0)
+        scales[pivot] = 0.0
+        for i in span(size):
+            add_row(-column[i], column, matrix[i], size)
     return pivot
 
 
-@loop
-def factor_steps(joint: Any, all_scales: Any, steps: Any) -> None:
+@routine
+def factor_steps(layout: Any, joint: Any, all_scales: Any, steps: Any) -> None:
     """``[A | S]`` for ``x = A u + S z``, from each covariance of ``(u, x)``."""
-    size, d = joint.shape[1], joint.shape[1] // 2
-    weights, column = np.empty((size, d)), np.empty(size)
-    for n in range(len(joint)):
-        for i in range(size):
-            for j in range(d):
-                weights[i, j] = i == j
-        for turn in range(size):
-            first = 0 if turn < d else d
-            pivot = _eliminate(joint[n], all_scales[n], size, range(first, first + d), column)
-            if turn >= d:
-                for i in range(d):
+    d = dimensions(layout)[0]
+    weights, column, own = scratch(2 * d, d), scratch(2 * d), scratch(d)
+    for n in rounds(joint.shape[0]):
+        _identity(weights, 2 * d, d)
+        for turn in rounds(2 * d):
+            pivot = _eliminate(joint[n], all_scales[n], 2 * d, select(turn < d, 0, d), d, column)
+            with when(turn >= d):
+                for i in span(d):
                     steps[n, i, turn] = column[d + i]
-            elif pivot >= 0:
-                for i in range(size):
-                    for j in range(d if i != pivot else 0):
-                        weights[i, j] -= column[i] / column[pivot] * weights[pivot, j]
-        for i in range(d):
-            for j in range(d):
+            with when((turn < d) & (pivot >= 0)):
+                inverse = 1 / column[pivot]
+                for j in span(d):
+                    own[j] = weights[pivot, j] * inverse
+                for i in span(2 * d):
+                    add_row(-column[i], own, weights[i], d)
+        for i in span(d):
+            for j in span(d):
                 steps[n, i, j] = -weights[d + i, j]
 
 
-@loop
+@routine
 def factor_noise(layout: Any, laws: Any) -> None:
     """Replace each law's covariance by a square root of it."""
-    w = widest(layout)
-    matrix, scales, column = np.empty((w, w)), np.empty(w), np.empty(w)
-    for n in range(len(laws)):
-        for row in range(len(layout)):
+    d, w = dimensions(layout)
+    matrix, scales, column = scratch(w, w), scratch(w), scratch(w)
+    for n in rounds(laws.shape[0]):
+        for row in span(d):
             start, size = block_of(layout, row)
-            if row == start:
-                trace = 0.0
-                for i in range(size):
+            if (is_first := row == start) is False:
+                continue
+            with when(is_first):
+                trace = Variable(0.0)
+                for i in span(size):
                     trace += laws[n, start + i, w + i]
-                    for j in range(size):
+                    for j in span(size):
                         matrix[i, j] = laws[n, start + i, w + j]
-                for i in range(size):
-                    scales[i] = trace / 100
-                for turn in range(size):
-                    _eliminate(matrix, scales, size, range(size), column)
-                    for i in range(size):
+                for i in span(size):
+                    scales[i] = trace * 0.01
+                for turn in span(size):
+                    _eliminate(matrix, scales, size, 0, size, column)
+                    for i in span(size):
                         laws[n, start + i, w + turn] = column[i]

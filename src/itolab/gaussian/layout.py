@@ -1,70 +1,60 @@
 """How the compiled loops see a block-diagonal matrix.
 
-They take a `System`'s layout or, for a small state, a tuple that has for each row a tuple as long as its block.
-Those lengths are part of its type, so the same source then compiles to straight code on registers.
+They take a `System`'s layout as an array, and then serve any state. Given it as a tuple, the same source compiles to
+straight code on registers.
 """
+
+# ruff: noqa: B023 (each lambda is called before its loop moves on)
 
 from typing import Any
 
-import numba
-import numpy as np
-from numba.core import cgutils, types
-from numba.extending import intrinsic, overload
-
-from itolab.gaussian.system import LARGEST_UNROLLED
-
-_STACK_NUMBERS = (LARGEST_UNROLLED + 1) * (2 * LARGEST_UNROLLED + 2)
-
-pasted = numba.njit(inline="always")
-"""For a helper that takes sizes as numbers. Compiled apart, its loops would be vectorised before they are known."""
+from itolab.engine.staged import across, span
 
 
-def block_of(layout: Any, row: int) -> tuple[int, int]:
+def dimensions(layout: Any) -> tuple[Any, Any]:
+    """The size of the state, and of its widest block."""
+    return len(layout) if isinstance(layout, tuple) else layout.shape[0], layout[0][2]
+
+
+def block_of(layout: Any, row: Any) -> tuple[Any, Any]:
     """The first column of the row's block, and the block's size."""
-    raise NotImplementedError("only compiled code calls this")
+    return layout[row][0], layout[row][1]
 
 
-def widest(layout: Any) -> int:
-    raise NotImplementedError("only compiled code calls this")
+def copy(source: Any, target: Any, rows: Any, columns: Any) -> None:
+    for i in span(rows):
+        for j in across(columns):
+            target[i, j] = source[i, j]
 
 
-def scratch(layout: Any, rows: int, columns: int) -> np.ndarray:
-    """Working memory that must not outlive its caller."""
-    raise NotImplementedError("only compiled code calls this")
+def fill(target: Any, value: float, rows: Any, columns: Any) -> None:
+    for i in span(rows):
+        for j in across(columns):
+            target[i, j] = value
 
 
-@overload(block_of, jit_options={"forceinline": True, "_nrt": False})
-def _block_of(layout, row):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-    if isinstance(layout, types.BaseTuple):
-        sizes, starts = tuple(map(len, layout)), [0]
-        for k in range(1, len(sizes)):
-            starts.append(k if k == starts[-1] + sizes[k - 1] else starts[-1])
-        if len(set(sizes)) == 1:
-            size = sizes[0]
-            return lambda layout, row: (row // size * size, size)
-        firsts = tuple(starts)
-        return lambda layout, row: (firsts[row], sizes[row])
-    return lambda layout, row: (layout[row, 0], layout[row, 1])
+def add_row(factor: Any, source: Any, target: Any, columns: Any) -> None:
+    for j in across(columns):
+        target[j] += factor * source[j]
 
 
-@overload(widest, jit_options={"forceinline": True, "_nrt": False})
-def _widest(layout):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-    if isinstance(layout, types.BaseTuple):
-        size = max(map(len, layout))
-        return lambda layout: size
-    return lambda layout: layout[0, 2]
+def combine(weight: Any, source: Any, first: Any, count: Any, out: Any, columns: Any) -> None:
+    """The sum of ``weight(k)`` times row ``first + k`` of the source, for each k below ``count``."""
+    factor, row = weight(0), source[first]
+    for j in across(columns):
+        out[j] = factor * row[j]
+    for k in span(1, count):
+        add_row(weight(k), source[first + k], out, columns)
 
 
-@intrinsic
-def _stack(typing_context: Any) -> Any:
-    def emit(context: Any, builder: Any, *_: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_data_type(types.float64), size=_STACK_NUMBERS)
-
-    return types.CPointer(types.float64)(), emit
+def advance(layout: Any, law: Any, source: Any, out: Any, columns: Any) -> None:
+    """A times the source."""
+    for i in span(dimensions(layout)[0]):
+        combine(law[i].__getitem__, source, *block_of(layout, i), out[i], columns)
 
 
-@overload(scratch, inline="always")
-def _scratch(layout, rows, columns):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-    if isinstance(layout, types.BaseTuple):
-        return lambda layout, rows, columns: numba.carray(_stack(), (rows, columns))
-    return lambda layout, rows, columns: np.empty((rows, columns))
+def retreat(layout: Any, law: Any, source: Any, out: Any, columns: Any) -> None:
+    """Aᵀ times the source."""
+    for i in span(dimensions(layout)[0]):
+        start, size = block_of(layout, i)
+        combine(lambda k: law[start + k, i - start], source, start, size, out[i], columns)

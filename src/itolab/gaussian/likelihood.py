@@ -14,6 +14,7 @@ from itolab.core.loglik import LogLikelihood
 from itolab.gaussian.filtering import Filter, Trace
 from itolab.gaussian.functions import central_difference
 from itolab.gaussian.kernel import IMAGINARY_STEP, Kernel
+from itolab.gaussian.last_digits import determined
 from itolab.gaussian.linear_sde import LinearSDE, rates_with_slopes, stationary_derivative
 from itolab.gaussian.observations import Observations
 from itolab.gaussian.process import GaussianProcess
@@ -26,6 +27,12 @@ def centred(process: GaussianProcess, data: Observations) -> Observations:
     changes = {"y": data.y - offset} if np.any(offset) else {}
     changes |= {"noise": data.noise + white} if np.any(white) else {}
     return data.replace(offset=offset, **changes) if changes else data
+
+
+def filtered(found: Filter) -> LogLikelihood:
+    return LogLikelihood.of(
+        found.loglik, observations=found.used, error=found.system.error, rounding=found.rounding()
+    )
 
 
 class KernelLikelihood:
@@ -63,13 +70,10 @@ class KernelLikelihood:
             from itolab.gaussian.dense import Dense
 
             found = Dense(process.kernel, own)
-            result = LogLikelihood.of(
-                found.loglik, method="dense", jitter=found.jitter, rounding=found.rounding
-            )
+            result = found.result()
         else:
             found = Filter(system, own, threads=self.threads)
-            result = LogLikelihood.of(found.loglik, error=system.error)
-        result.observations = found.used
+            result = determined(filtered(found), own)
         if gradient:
             slopes, scores = found.derivatives() if system is None else _kalman_slopes(process, found)
             slopes = slopes + _white_slopes(process.kernel, data.t, scores[:, 1])
@@ -180,7 +184,7 @@ class SDELikelihood:
         else:
             system = linear.system(self.seen, self._rebuilt(flat) if values else None)
         found = Filter(system, data, threads=self.threads)
-        result = LogLikelihood.of(found.loglik, observations=found.used)
+        result = determined(filtered(found), data)
         if gradient:
             by_params, scores = (self._constant if linear.is_constant else self._varying)(found, flat, slopes)
             result.gradient = self._named(by_params)
@@ -215,9 +219,7 @@ class SDELikelihood:
         def visit(trace: Trace, pulls: np.ndarray) -> None:
             def weighted(problem: Any) -> Any:
                 laws = np.empty_like(pulls)
-                self.linear.system(self.seen, problem).steps(0, 0).fill(
-                    None, trace.previous, trace.events.t, laws
-                )
+                self.linear.system(self.seen, problem).steps(0, 0).fill(trace.previous, trace.events.t, laws)
                 return np.vdot(laws, pulls)
 
             total[:] += self._differences(weighted, flat)

@@ -122,7 +122,7 @@ class LinearSDE:
             law = stationary_law(rates)
         start = law and functools.partial(_always, law)
         return System(
-            layout_of([self.size]), rates, seen, start, self.origin, None if self.is_constant else varying
+            layout_of(self.size), rates, seen, start, self.origin, None if self.is_constant else varying
         )
 
     def seen(self, observe: Any, channels: int) -> np.ndarray:

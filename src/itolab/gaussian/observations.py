@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +10,6 @@ import numpy as np
 from itolab.core.checks import positive_number, real_array
 
 _ONE_CHANNEL = np.zeros(1, np.int64)
-
-
-def readonly(array: np.ndarray) -> np.ndarray:
-    """A contiguous view that cannot be written. Numba would compile again for one that can."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,19 +29,13 @@ class Observations:
     noise_places: np.ndarray | None = None
     offset: Any = 0.0
 
-    def __post_init__(self) -> None:
-        for name in "t", "y", "noise", "channel":
-            object.__setattr__(self, name, readonly(getattr(self, name)))
-
-    def __reduce__(self) -> Any:
-        """Through the constructor, since pickle makes arrays writable again."""
-        return Observations, tuple(vars(self).values())
-
     def __len__(self) -> int:
         return len(self.t)
 
     def replace(self, **changes: Any) -> Observations:
-        return dataclasses.replace(self, **changes)
+        other = object.__new__(Observations)  # several times quicker than dataclasses.replace
+        vars(other).update(vars(self), **changes)
+        return other
 
     def pick(self, rows: slice | np.ndarray) -> Observations:
         noise, channel = (part[rows] if len(part) > 1 else part for part in (self.noise, self.channel))
@@ -133,7 +119,7 @@ def read_observations(y: Any, t: Any, dt: float | None, noise: Any) -> Observati
         times, values = times[order // channels if channels > 1 else order], values[order]
         channel = order % channels if channels > 1 else channel
         places = None if places is None else places[order]
-    data = Observations(times, values, np.zeros(1), channel, channels, None, places)
+    data = Observations(np.ascontiguousarray(times), values, np.zeros(1), channel, channels, None, places)
     if given is None:
         return data
     used = given if places is None else given.ravel()[places]

@@ -11,12 +11,13 @@ import numpy as np
 from itolab.core.checks import one_of
 from itolab.core.laws import Distribution, normal_law
 from itolab.core.summary import abridged, counted, model_facts
-from itolab.gaussian.likelihood import LogLikelihood, centred
+from itolab.gaussian.last_digits import or_nan
+from itolab.gaussian.likelihood import LogLikelihood, centred, filtered
 from itolab.gaussian.linear_sde import LinearSDE
 from itolab.gaussian.moments import Moments
 from itolab.gaussian.observations import Observations
 from itolab.gaussian.process import GaussianProcess
-from itolab.gaussian.smoothing import Smoother
+from itolab.gaussian.smoothing import Chain, Smoother
 from itolab.gaussian.system import System
 from itolab.sde.start import component_number
 
@@ -30,7 +31,7 @@ class Posterior(Moments):
     Attributes
     ----------
     method : ``"kalman"`` or ``"dense"``.
-    loglik : the log-likelihood of the data.
+    loglik : the log-likelihood of the data, or NaN if rounding decides it.
     error : the error of an approximate state-space form, as a share of the kernel's variance; else 0.
     jitter : the variance that had to be added to each observation; usually 0.
     """
@@ -100,8 +101,7 @@ class DensePosterior(Posterior):
 
         check_kernel(prior.kernel, data.t)
         dense = Dense(prior.kernel, centred(prior, data))
-        loglik = LogLikelihood.of(dense.loglik, method="dense", jitter=dense.jitter, observations=dense.used)
-        loglik.rounding = dense.rounding
+        loglik = or_nan(dense.result())
         vars(self).update(prior=prior, data=data, _dense=dense, jitter=dense.jitter, loglik=loglik)
 
     _dense: Any
@@ -152,10 +152,11 @@ class KalmanPosterior(Posterior):
                 f"the data never reveal where {prior.states[found.unknown[0]]} starts, and the model has no "
                 "stationary law to tell; give x0, a state or a normal law, or observe more"
             )
-        value, used = (found.loglik, found.used) if found else (0.0, 0)
         vars(self).update(prior=prior, data=data, smoother=smoother, error=system.error, _last=[None])
         vars(self).update(states=prior.states, shown=np.eye(system.size) if is_sde else system.seen)
-        vars(self).update(loglik=LogLikelihood.of(value, observations=used, error=system.error))
+        vars(self).update(
+            loglik=or_nan(filtered(found)) if found else LogLikelihood.of(0.0, error=system.error)
+        )
 
     def __getitem__(self, component: str | int) -> KalmanPosterior:
         number, part = component_number(component, self.states, "the subscript"), copy.copy(self)
@@ -172,25 +173,32 @@ class KalmanPosterior(Posterior):
     def _offset(self, t: np.ndarray) -> Any:
         return 0.0 if isinstance(self.prior, LinearSDE) else self.prior.offset(t)
 
-    def _moments(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Remembered, since one pass gives both the mean and the variance."""
+    def _moment(self, t: np.ndarray, moment: int) -> np.ndarray:
+        """The centred mean (0) or the variance (1). One pass gives both, so it is remembered."""
         last = self._last[0]
         if last is None or not np.array_equal(last[0], t):
-            offset = self._offset(t)
-            if (t[1:] >= t[:-1]).all():
-                moments = self.smoother.moments(t, self.shown)
-            else:
-                order, moments = np.argsort(t), np.empty((len(t), 2, len(self.shown)))
-                moments[order] = self.smoother.moments(t[order], self.shown)
-            last = self._last[0] = t.copy(), moments if len(self.shown) > 1 else moments[..., 0], offset
-        return last[1], last[2]
+            order: Any = slice(None) if (t[1:] >= t[:-1]).all() else np.argsort(t)
+            last = self._last[0] = t.copy(), order, self.smoother.moments(t[order], self.shown)
+        _, order, moments = last
+        if self.smoother.is_delicate:
+            self.smoother.check_digits(t[order], self.shown, moments, moment)
+        values = np.empty((len(t), len(self.shown)))
+        values[order] = moments[:, moment]
+        return values if len(self.shown) > 1 else values[:, 0]
+
+    def _chain(self, t: np.ndarray, *moments: int) -> Chain:
+        """The joint law at increasing times, of which these moments will be used."""
+        for moment in moments * self.smoother.is_delicate:
+            self._moment(t, moment)
+        return self.smoother.chain(t)
 
     def _mean(self, t: np.ndarray) -> np.ndarray:
-        moments, offset = self._moments(t)
-        return moments[:, 0] + offset
+        return self._offset(t) + self._moment(t, 0)
 
     def _variance(self, t: np.ndarray) -> np.ndarray:
-        return self._moments(t)[0][:, 1] + self.white(t)
+        if not isinstance(self.prior, LinearSDE):
+            self.prior.kernel.check_times(t.min())
+        return self._moment(t, 1) + self.white(t)
 
     def _covariance(self, s: np.ndarray, t: np.ndarray | None) -> np.ndarray:
         times, places = np.unique(s if t is None else np.append(s, t), return_inverse=True)
@@ -198,7 +206,7 @@ class KalmanPosterior(Posterior):
         rows, columns = places[: len(s)], places if t is None else places[len(s) :]
         result, chain = (
             np.empty((len(rows), len(columns), *2 * [len(self.shown)])),
-            self.smoother.chain(times),
+            self._chain(times, 1),
         )
         for i, j in np.ndindex(result.shape[2:]):
             result[:, :, i, j] = chain.covariance(self.shown[i], self.shown[j], rows, columns)
@@ -210,7 +218,7 @@ class KalmanPosterior(Posterior):
         if len(self.shown) == 1:
             return super().laws(t)
         times, places = np.unique(t, return_inverse=True)
-        chain = self.smoother.chain(times)
+        chain = self._chain(times, 0, 1)
         covariances = chain.leads @ chain.filtered + chain.loadings @ chain.loadings.mT
         covariances = (covariances + covariances.mT) / 2
         return [normal_law(chain.means[k], covariances[k]) for k in places], "exact", self.error
@@ -220,9 +228,11 @@ class KalmanPosterior(Posterior):
 
         if method is not None:
             one_of(method, "method, for this posterior,", ["kalman"])
-        offset, chain = np.reshape(self._offset(t), (-1, 1)), self.smoother.chain(t)
+        offset, chain = np.reshape(self._offset(t), (-1, 1)), self._chain(t, 0, 1)
         means = chain.means @ self.shown.T + offset
-        return MarkovSampler((self.smoother.system.size,), chain.steps(), self.shown, means, self.error)
+        system = self.smoother.system
+        steps = chain.steps(system.loop_layout(0))
+        return MarkovSampler((system.size,), steps, self.shown, means, self.error)
 
 
 class GaussianSDE(KalmanPosterior):

@@ -194,7 +194,7 @@ class IndependentNormal(GaussianProcess):
             return None
         start = functools.partial(_independent_start, self.kernel)
         laws = functools.partial(_independent_laws, self.kernel)
-        return System(layout_of([1]), None, np.ones((1, 1)), start, varying=laws)
+        return System(layout_of(1), None, np.ones((1, 1)), start, varying=laws)
 
 
 class _Independent(Kernel):

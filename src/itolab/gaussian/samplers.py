@@ -17,6 +17,7 @@ from itolab.engine.threads import available_threads, share_lanes
 from itolab.expr import loops, ops
 from itolab.expr.nodes import INT, UNSIZED, symbol
 from itolab.expr.tensor import Tensor
+from itolab.gaussian.joint import factor_noise
 from itolab.gaussian.system import System, packed
 
 if TYPE_CHECKING:
@@ -207,23 +208,19 @@ class PriorSampler:
 def _markov_prior(
     system: System, t: np.ndarray, gap: float, means: np.ndarray, threads: int
 ) -> MarkovSampler:
-    from itolab.gaussian.filtering import loop_shape
-    from itolab.gaussian.joint import factor_noise
-    from itolab.gaussian.observations import readonly
-
     assert system.start is not None
     layout, covariance, (d, columns) = system.layout, system.start(t[0])[1], system.law_shape
-    t, w = readonly(np.array([0, gap]) if gap and system.rates is not None else t), columns // 2
+    t, w = np.ascontiguousarray([0, gap] if gap and system.rates is not None else t), columns // 2
     check_memory(
         8 * len(t) * d * columns, f"the law of {d} states at {len(t):,} times", "give even times, or fewer"
     )
-    steps, shape = np.empty((len(t), d, columns)), loop_shape(system, len(t))
+    steps, shape = np.empty((len(t), d, columns)), system.loop_layout(len(t))
     fill, batch = system.steps(t[-1] - t[0], len(t)).fill, max(16, _AT_ONCE // (8 * d * columns))
 
     def work(numbers: range) -> Iterator[float]:
         for number in numbers:
             own = slice(number * batch, (number + 1) * batch)
-            fill(shape, t[max(own.start - 1, 0)], t[own], steps[own])
+            fill(t[max(own.start - 1, 0)], t[own], steps[own])
             if number == 0:
                 steps[0, :, w:-1] = packed(covariance, layout)
             factor_noise(shape, steps[own])

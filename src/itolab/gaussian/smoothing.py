@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from itolab.core.checks import check_memory
 from itolab.gaussian import joint
 from itolab.gaussian.filtering import Filter, Trace
-from itolab.gaussian.observations import Observations, readonly
+from itolab.gaussian.last_digits import MOMENT_TOLERANCE, nudged, undetermined
+from itolab.gaussian.observations import Observations
 from itolab.gaussian.system import System, unpacked
 
 _MOST_GROWTH = 12
@@ -52,7 +54,7 @@ class Chain(NamedTuple):
         )
         return result[np.ix_(row_places, places)]
 
-    def steps(self) -> np.ndarray:
+    def steps(self, layout: Any) -> np.ndarray:
         """``[A | S]`` at each time, such that the departures from the means follow ``x' = A x + S z``."""
         count, d = self.means.shape
         steps = np.zeros((count, d, 2 * d))
@@ -66,16 +68,18 @@ class Chain(NamedTuple):
             cross[: int(begin == 0)] = 0
             pairs[:, d:, :d], pairs[:, :d, d:] = cross, cross.mT
             scales = self.scales[rows]
-            joint.factor_steps(pairs, np.hstack([scales[:-1], scales[1:]]), steps[begin:])
+            joint.factor_steps(layout, pairs, np.hstack([scales[:-1], scales[1:]]), steps[begin:])
         return steps
 
 
 class Smoother:
     """Keeps the filter's state and its adjoint between segments, so that a question costs only those it is in."""
 
-    def __init__(self, system: System, data: Observations, threads: int | None = None) -> None:
+    def __init__(
+        self, system: System, data: Observations, threads: int | None = None, *, in_pairs: bool = False
+    ) -> None:
         self.system, self.data = system, data
-        self.filter = Filter(system, data, threads=threads) if len(data) else None
+        self.filter = Filter(system, data, threads=threads, in_pairs=in_pairs) if len(data) else None
         self._adjoints: dict[int, np.ndarray] = {}
 
     def _filter_for(self, asked: np.ndarray) -> tuple[Filter, dict[int, np.ndarray]]:
@@ -84,7 +88,8 @@ class Smoother:
             return Filter(self.system, self.data, first=first, last=last, more=len(asked)), {}
         first = min(first, known.first)
         if first < known.first and self.system.start is None:
-            return Filter(self.system, self.data, first=first, last=max(last, known.last)), {}
+            last = max(last, known.last)
+            return Filter(self.system, self.data, first=first, last=last, in_pairs=known.in_pairs), {}
         return known.widened(first, max(last, known.last), len(asked)), self._adjoints
 
     def _check_growth(self, asked: np.ndarray, first: float) -> None:
@@ -115,7 +120,7 @@ class Smoother:
         # A segment ends at its last observation, since that is where the next one's adjoint holds.
         bounds = np.searchsorted(asked, self.data.t[found.length - 1 : -1 : found.length], "right").tolist()
         bounds, room = [0, *bounds, len(asked)], None
-        adjoints.setdefault(found.segments, np.zeros_like(found.states[0][:, :-1]))
+        adjoints.setdefault(found.segments, np.zeros_like(found.states[0][:, :-1], order="C"))
         for number in reversed(range(found.segments)):
             begin, end = bounds[number : number + 2]
             if end == 0:
@@ -141,10 +146,29 @@ class Smoother:
         """At sorted times, the mean and the variance of each row of ``shown``: ``(times, 2, rows)``."""
         result = np.empty((len(asked), 2, len(shown)))
         for found, trace, part, stops, carried in self._windows(asked, joined=False):
-            moments = np.empty((len(trace.events) if len(stops) else 0, 2, len(shown)))
-            carried[0] = found.retrace(trace, carried[0], shown=np.array(shown), moments=moments)
-            moments.take(stops, axis=0, out=result[part], mode="clip")
+            carried[0] = found.backward(trace, carried[0], stops=stops, shown=shown, moments=result[part])
         return _finite(result)
+
+    @property
+    def is_delicate(self) -> bool:
+        return self.filter is not None and self.filter.in_pairs
+
+    @functools.cached_property
+    def _twin(self) -> Smoother:
+        assert self.filter is not None
+        return Smoother(*nudged(self.system, self.data), self.filter.threads, in_pairs=True)
+
+    def check_digits(self, asked: np.ndarray, shown: np.ndarray, found: np.ndarray, moment: int) -> None:
+        """Refuse the means (0) or the variances (1) among those ``found``, if rounding decides any of them."""
+        other, deviations = self._twin.moments(asked, shown), np.sqrt(found[:, 1])
+        moves = np.abs(other[:, moment] - found[:, moment])
+        # Near an exact value the law shrinks to a point, beside which any rounding error would be large.
+        floor = 1e-6 * np.abs(self.data.y).max()
+        sizes = np.square(deviations + floor) if moment else np.abs(found[:, 0]) + deviations + floor
+        if (moves > MOMENT_TOLERANCE * sizes).any():
+            worst = np.unravel_index(np.argmax(moves - MOMENT_TOLERANCE * sizes), moves.shape)
+            what = f"the {('mean', 'variance')[moment]} at t = {asked[worst[0]]:.15g}"
+            raise undetermined(what, self.data, f"a change in the last digits moves it by {moves[worst]:.0e}")
 
     def chain(self, asked: np.ndarray) -> Chain:
         """The joint law at increasing times."""
@@ -153,15 +177,13 @@ class Smoother:
             48 * count * d * (d + 1), f"the law of {d} states at {count:,} times", "give fewer times"
         )
         for found, trace, part, stops, carried in self._windows(asked, joined=True):
-            adjoints = np.empty((len(trace.events), *carried[0].shape))
-            carried[0] = found.retrace(trace, carried[0], adjoints=adjoints)
-            states = trace.states[stops + 1]
-            pulled = np.ascontiguousarray(states[:, :, :d]) @ adjoints[stops]
+            pulled, states = np.empty((len(stops), *carried[0].shape)), trace.states[stops + 1].real
+            carried[0] = found.backward(trace, carried[0], stops=stops, pulled=pulled)
             means = states[:, :, d:-1] + pulled[:, :, d:]
             transfers = np.empty((len(stops) + 1, d, d))
             ends, channel = np.append(stops, len(trace.events) - 1), trace.events.channel
             joint.transfer(
-                self.system.layout, trace.laws, channel, found.seen, trace.updates, ends, transfers
+                found.layout, trace.laws, channel, self.system.seen, trace.updates, ends, transfers
             )
             scales = states[:, :, -1] + np.square(means[:, :, 1:]).sum(axis=2)
             parts = (
@@ -192,7 +214,8 @@ def _merged(events: Observations, asked: np.ndarray) -> tuple[Observations, np.n
     if not len(asked):
         return events, stops
     times, places = np.empty(len(events) + len(asked)), np.empty(len(events), np.int64)
-    count = joint.merge(events.t, readonly(asked), times, places, stops)
+    joint.merge(events.t, np.ascontiguousarray(asked), times, places, stops)
+    count = 1 + int(places[-1:].max(initial=stops[-1]))
 
     def spread(values: np.ndarray, filler: float) -> np.ndarray:
         result = np.full(count, filler, values.dtype)

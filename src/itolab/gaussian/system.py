@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-LARGEST_UNROLLED = 8
+from itolab.gaussian.transitions import Transitions
+
+ALWAYS_UNROLLED, LARGEST_UNROLLED = 3, 8
+UNROLLED_FROM = 40_000
+"""For fewer events, compiling straight code for a larger state is not worth the wait."""
 
 Start = tuple[np.ndarray, np.ndarray]
 """A mean and a covariance."""
 
 
-def layout_of(sizes: Sequence[int]) -> np.ndarray:
+@functools.lru_cache(maxsize=64)
+def layout_of(*sizes: int) -> np.ndarray:
     rows, first = [], 0
     for size in sizes:
         rows += [(first, size, max(sizes))] * size
@@ -82,13 +88,16 @@ class System:
             )
         return self.origin
 
+    def loop_layout(self, count: int) -> Any:
+        """The layout as the compiled loops should have it for so many events."""
+        is_unrolled = self.size <= (ALWAYS_UNROLLED if count < UNROLLED_FROM else LARGEST_UNROLLED)
+        return tuple(map(tuple, self.layout.tolist())) if is_unrolled else self.layout
+
     def steps(self, span: float, count: int) -> Any:
         """What fills in the laws of about ``count`` gaps, none longer than ``span``."""
         if self.rates is None:
             return _Varying(self)
-        from itolab.gaussian.transitions import Transitions
-
-        return Transitions(self.rates, self.layout, span, count)
+        return Transitions(self.rates, self.loop_layout(count), span, count)
 
 
 class _Varying:
@@ -96,7 +105,7 @@ class _Varying:
         self.system = system
         self._last: tuple[np.ndarray, np.ndarray] | None = None
 
-    def fill(self, shape: Any, previous: float, t: np.ndarray, laws: np.ndarray) -> None:
+    def fill(self, previous: float, t: np.ndarray, laws: np.ndarray) -> None:
         times, layout, last = np.append(previous, t), self.system.layout, self._last
         if last is not None and np.array_equal(last[0], times):
             laws[:] = last[1]

@@ -6,13 +6,33 @@ the whole number has its law in a table. Nothing is inverted and nothing cancels
 for a gap of 1e-12 as for one of 1e12. Tables hold ``A - I``, which keeps slow modes accurate beside fast.
 """
 
+# ruff: noqa: B023 (each lambda is called before its loop moves on)
+
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from itolab.core.jit import inlined, loop
-from itolab.gaussian.layout import block_of, pasted, scratch, widest
+from itolab.engine.staged import (
+    Variable,
+    across,
+    downwards,
+    floor,
+    minimum,
+    repeat,
+    rounded,
+    rounds,
+    routine,
+    scratch,
+    select,
+    span,
+    summed,
+    truncated,
+    when,
+)
+from itolab.expr.nodes import INT
+from itolab.gaussian.layout import add_row, block_of, copy, dimensions
 
 TERMS = 8
 _BATCH = 64
@@ -21,28 +41,29 @@ _TABLE_NUMBERS = 2**16
 
 
 class Transitions:
-    """Laws for gaps up to ``span``. ``rates`` is the packed ``[F | G Gᵀ | b]``; ``count`` sizes the tables."""
+    """Laws for gaps up to ``reach``. ``rates`` is the packed ``[F | G Gᵀ | b]``; ``count`` sizes the tables."""
 
-    def __init__(self, rates: np.ndarray, layout: np.ndarray, span: float, count: int) -> None:
-        self.rates, self.layout, span = rates, layout, span or 1.0
-        speed = float(np.abs(rates[:, : layout[0, 2]]).sum(axis=1).max())
-        longest = math.frexp(span)[1]
-        power = min(longest, math.frexp(_REACH / speed)[1] - 1) if speed * span > _REACH / 2 else longest
+    def __init__(self, rates: np.ndarray, layout: Any, reach: float, count: int) -> None:
+        self.layout, reach = layout, reach or 1.0
+        speed = max(sum(map(abs, row)) for row in rates[:, : layout[0][2]].tolist())
+        longest = math.frexp(reach)[1]
+        power = min(longest, math.frexp(_REACH / speed)[1] - 1) if speed * reach > _REACH / 2 else longest
         self.unit = 2.0**power
         self.bits = min(
             max(count.bit_length() - 4, 2), 10, max((_TABLE_NUMBERS // rates.size).bit_length(), 3)
         )
         levels = -((power - longest) // self.bits)
         self.table = np.zeros((TERMS + levels * (2**self.bits - 1), *rates.shape))
-        _tabulate(layout, rates * self.unit, self.bits, self.table)
+        self.table[0] = rates * self.unit
+        _tabulate(layout, self.bits, self.table)
 
-    def fill(self, shape: Any, previous: float, t: np.ndarray, laws: np.ndarray) -> None:
-        """The law from each time to the next. ``shape`` is the layout, or its tuple."""
-        _fill(shape, self.table, self.unit, self.bits, previous, t, laws)
+    def fill(self, previous: float, t: np.ndarray, laws: np.ndarray) -> None:
+        """The law from each time to the next."""
+        _fill(self.layout, self.table, self.unit, self.bits, previous, t, laws)
 
-    def pull(self, shape: Any, previous: float, t: np.ndarray, pulls: np.ndarray, total: np.ndarray) -> None:
+    def pull(self, previous: float, t: np.ndarray, pulls: np.ndarray, total: np.ndarray) -> None:
         """Add the derivative in the table to ``total``, given the derivative in each law."""
-        _pull(shape, self.table, self.unit, self.bits, previous, t, pulls, total)
+        _pull(self.layout, self.table, self.unit, self.bits, previous, t, pulls, total)
 
     def rate_derivative(self, total: np.ndarray) -> np.ndarray:
         """From the derivative in the table, which it uses up, to that in the rates."""
@@ -50,219 +71,198 @@ class Transitions:
         return total[0] * self.unit
 
 
-@pasted
-def copy(source: Any, target: Any, rows: int, columns: int) -> None:
-    for i in range(rows):
-        for j in range(columns):
-            target[i, j] = source[i, j]
+def _law_shape(layout: Any) -> tuple[Any, Any]:
+    d, w = dimensions(layout)
+    return d, 2 * w + 1
 
 
-@inlined
+def _add(factor: Any, source: Any, target: Any, rows: Any, columns: Any) -> None:
+    for i in span(rows):
+        add_row(factor, source[i], target[i], columns)
+
+
 def _carry(layout: Any, first: Any, later: Any, out: Any) -> None:
     """The later law's A times the first law."""
-    columns = 2 * widest(layout) + 1
-    for i in range(len(layout)):
+    d, columns = _law_shape(layout)
+    copy(first, out, d, columns)
+    for i in span(d):
         start, size = block_of(layout, i)
-        for j in range(columns):
-            out[i, j] = first[i, j]
-        for k in range(size):
-            factor = later[i, k]
-            for j in range(columns):
-                out[i, j] += factor * first[start + k, j]
+        for k in span(size):
+            add_row(later[i, k], first[start + k], out[i], columns)
 
 
-@inlined
 def _compose(layout: Any, first: Any, later: Any, out: Any, carried: Any) -> None:
     """One law and then another. ``out`` may be ``first``."""
-    w = widest(layout)
+    d, w = dimensions(layout)
     _carry(layout, first, later, carried)
-    for i in range(len(layout)):
+    for i in span(d):
         start, size = block_of(layout, i)
         out[i, 2 * w] = carried[i, 2 * w] + later[i, 2 * w]
-        for j in range(size):
+        for j in across(size):
             out[i, j] = carried[i, j] + later[i, j]
-        for j in range(i - start + 1):
-            total = carried[i, w + j] + later[i, w + j]
-            for k in range(size):
-                total += carried[i, w + k] * later[start + j, k]
-            out[i, w + j] = out[start + j, w + i - start] = total
+        for j in span(i - start + 1):
+            both = carried[i, w + j] + later[i, w + j]
+            out[i, w + j] = out[start + j, w + i - start] = summed(
+                size, lambda k: carried[i, w + k] * later[start + j, k], both
+            )
 
 
-@inlined
 def _pull_through(layout: Any, first: Any, later: Any, pull: Any, later_pull: Any, work: Any) -> None:
     """Turn ``pull``, the derivative in a composed law, into that in ``first``, and add to ``later_pull``."""
-    d, w = len(layout), widest(layout)
+    d, w = dimensions(layout)
     _carry(layout, first, later, work)
-    for i in range(d):
+    _add(1.0, pull, later_pull, d, 2 * w + 1)
+    for i in span(d):
         start, size = block_of(layout, i)
-        for j in range(2 * w + 1):
-            later_pull[i, j] += pull[i, j]
-        for j in range(size):
-            for k in range(size):
+        for j in span(size):
+            for k in across(size):
                 later_pull[start + j, k] += pull[i, w + j] * work[i, w + k]
     copy(pull, work, d, 2 * w + 1)
-    for i in range(d):
+    for i in span(d):
         start, size = block_of(layout, i)
-        for j in range(size):
-            for k in range(size):
+        for j in span(size):
+            for k in across(size):
                 work[i, w + k] += pull[i, w + j] * later[start + j, k]
     copy(work, pull, d, 2 * w + 1)
-    for i in range(d):
+    for i in span(d):
         start, size = block_of(layout, i)
-        for k in range(size):
-            total, factor = 0.0, later[i, k]
-            for j in range(2 * w + 1):
-                total += work[i, j] * first[start + k, j]
-                pull[start + k, j] += factor * work[i, j]
-            later_pull[i, k] += total
+        for k in span(size):
+            later_pull[i, k] += summed(2 * w + 1, lambda j: work[i, j] * first[start + k, j])
+            add_row(later[i, k], work[i], pull[start + k], 2 * w + 1)
 
 
-@inlined
-def _unit_entry(entry: int, bits: int) -> int:
+def _unit_entry(entry: Any, bits: Any) -> Any:
     """Where the table has the digit 1 of this entry's level."""
     return entry - (entry - TERMS) % ((1 << bits) - 1)
 
 
-@loop
-def _tabulate(layout: Any, rates: Any, bits: int, table: Any) -> None:
-    d, w = len(layout), widest(layout)
-    copy(rates, table[0], d, 2 * w + 1)
-    for n in range(1, TERMS):
-        for i in range(d):
+@routine
+def _tabulate(layout: Any, bits: Any, table: Any) -> None:
+    """From the rates in its first entry, and zeros elsewhere."""
+    (d, w), work = dimensions(layout), scratch(*_law_shape(layout))
+    for n in rounds(1, TERMS):
+        term, last, share = table[n], table[n - 1], 1.0 / (n + 1)
+        for i in span(d):
             start, size = block_of(layout, i)
-            for k in range(size):
-                factor = rates[i, k] / (n + 1)
-                for j in range(2 * w + 1):
-                    table[n, i, j] += factor * table[n - 1, start + k, j]
-                for j in range(size):
-                    table[n, start + j, w + i - start] += factor * table[n - 1, start + k, w + j]
-    if len(table) > TERMS:
-        _remainder(layout, table, 1.0, table[TERMS])
-    work = np.empty((d, 2 * w + 1))
-    for entry in range(TERMS, len(table) - 1):
+            for k in span(size):
+                factor = table[0, i, k] * share
+                add_row(factor, last[start + k], term[i], 2 * w + 1)
+                for j in span(size):
+                    term[start + j, w + i - start] += factor * last[start + k, w + j]
+    with when(table.shape[0] > TERMS):
+        for n in downwards(0, TERMS):
+            _add(1.0, table[n], table[TERMS], d, 2 * w + 1)
+    for entry in rounds(TERMS, table.shape[0] - 1):
         _compose(layout, table[entry], table[_unit_entry(entry, bits)], table[entry + 1], work)
 
 
-@loop
-def _untabulate(layout: Any, bits: int, table: Any, pulls: Any) -> None:
-    d, w = len(layout), widest(layout)
-    work, is_used = np.empty((d, 2 * w + 1)), False
-    for entry in range(len(table) - 1, TERMS - 1, -1):
+@routine
+def _untabulate(layout: Any, bits: Any, table: Any, pulls: Any) -> None:
+    (d, w), work, is_used = dimensions(layout), scratch(*_law_shape(layout)), Variable(False)
+    for entry in downwards(TERMS, table.shape[0]):
         pull = pulls[entry]
-        for value in pull.flat:  # unused entries of an unstable model may have overflowed
-            is_used |= value != 0
-        if is_used and entry > TERMS:
+        for i in span(d):
+            for j in span(2 * w + 1):  # unused entries of an unstable model may have overflowed
+                is_used.set(is_used | (pull[i, j] != 0))
+        with when(is_used & (entry > TERMS)):
             unit = _unit_entry(entry - 1, bits)
             _pull_through(layout, table[entry - 1], table[unit], pull, pulls[unit], work)
-        for target in range(entry - 1 if entry > TERMS else 0, entry):
+        for target in rounds(select(entry > TERMS, entry - 1, 0), entry):
             _add(1.0, pull, pulls[target], d, 2 * w + 1)
-    for n in range(TERMS - 1, 0, -1):
-        for i in range(d):
+    for n in downwards(1, TERMS):
+        own, share = pulls[n], 1.0 / (n + 1)
+        for i in span(d):
             start, size = block_of(layout, i)
-            for j in range(2 * w + 1):
-                pull = pulls[n, i, j] / (n + 1)
-                if w <= j < w + size:
-                    pull += pulls[n, start + j - w, w + i - start] / (n + 1)
-                for k in range(size):
-                    pulls[n - 1, start + k, j] += table[0, i, k] * pull
-                    pulls[0, i, k] += table[n - 1, start + k, j] * pull
+            for j in span(2 * w + 1):
+                work[i, j] = own[i, j] * share
+            for j in span(size):
+                work[i, w + j] += own[start + j, w + i - start] * share
+            for k in span(size):
+                add_row(table[0, i, k], work[i], pulls[n - 1, start + k], 2 * w + 1)
+                pulls[0, i, k] += summed(2 * w + 1, lambda j: table[n - 1, start + k, j] * work[i, j])
 
 
-@pasted
-def _add(factor: float, source: Any, target: Any, rows: int, columns: int) -> None:
-    for i in range(rows):
-        for j in range(columns):
-            target[i, j] += factor * source[i, j]
-
-
-@inlined
-def _polynomial(table: Any, i: int, j: int, x: float) -> float:
-    total = table[TERMS - 1, i, j]
-    for n in range(TERMS - 2, -1, -1):
-        total = total * x + table[n, i, j]
+def _polynomial(terms: list[Any], x: Any) -> Any:
+    total = terms[-1]
+    for term in reversed(terms[:-1]):
+        total = total * x + term
     return total * x
 
 
-@inlined
-def _remainder(layout: Any, table: Any, x: float, law: Any) -> None:
-    for i in range(len(layout)):
-        for j in range(2 * widest(layout) + 1):
-            law[i, j] = _polynomial(table, i, j, x)
+def _entries(units: Any, bits: Any) -> Iterator[Any]:
+    """A loop over the table's entries for the digits of the whole part."""
+    rest, base, mask = Variable(units), Variable(TERMS - 1), (1 << bits) - 1
+    with repeat(lambda: rest >= 2.0**62):  # so large a float ends in zeros
+        rest.set(rest / (mask + 1))
+        base += mask
+    digits = Variable(truncated(rest))
+    with repeat(lambda: digits != 0):
+        with when(digits & mask != 0):
+            yield base + (digits & mask)
+        digits.set(digits >> bits)
+        base += mask
 
 
-@inlined
-def _remainders(layout: Any, table: Any, units: Any, count: int, laws: Any) -> None:
-    """Of many gaps, which lie along the last axis so that the loop is vectorised."""
-    for i in range(len(layout)):
-        for j in range(2 * widest(layout) + 1):
-            for k in range(count):
-                laws[i, j, k] = _polynomial(table, i, j, units[k] - np.floor(units[k]))
-
-
-@inlined
-def _split(units: float, bits: int) -> tuple[float, int, int]:
-    """The remainder, the digits, and the entry before those of the lowest digit."""
-    base = TERMS - 1
-    while units >= 2.0**62:  # so large a float ends in zeros
-        units, base = units / (1 << bits), base + (1 << bits) - 1
-    digits = int(units)
-    return units - digits, digits, base
-
-
-@loop
-def _fill(layout: Any, table: Any, unit: float, bits: int, previous: float, t: Any, laws: Any) -> None:
-    d, columns, mask = len(layout), 2 * widest(layout) + 1, (1 << bits) - 1
-    law, work = scratch(layout, d, columns), scratch(layout, d, columns)
-    per_unit, last_units = 1 / unit, -1.0
-    units, remainders = np.empty(_BATCH), np.empty((d, columns, _BATCH))
-    for first in range(0, len(t), _BATCH):
-        count = min(_BATCH, len(t) - first)
-        for k in range(count):
-            units[k], previous = (t[first + k] - previous) * per_unit, t[first + k]
-        _remainders(layout, table, units, count, remainders)
-        for k in range(count):
-            if units[k] != last_units:
-                last_units = units[k]
-                _, digits, base = _split(last_units, bits)
-                for i in range(d):
-                    for j in range(columns):
+@routine
+def _fill(layout: Any, table: Any, unit: Any, bits: Any, previous: Any, t: Any, laws: Any) -> None:
+    d, columns = _law_shape(layout)
+    law, work = scratch(d, columns), scratch(d, columns)
+    units, parts, remainders = scratch(_BATCH), scratch(_BATCH), scratch(d, columns, _BATCH)
+    per_unit, before, last_units = 1 / unit, Variable(previous), Variable(-1.0)
+    for batch in rounds((t.shape[0] + _BATCH - 1) >> _BATCH.bit_length() - 1):
+        first = batch * _BATCH
+        count = minimum(_BATCH, t.shape[0] - first)
+        for k in rounds(count):
+            units[k] = gap = (t[first + k] - before) * per_unit
+            parts[k] = gap - floor(gap)
+            before.set(t[first + k])
+        for i in rounds(d):
+            for j in rounds(columns):
+                terms = [table[n, i, j] for n in range(TERMS)]
+                for k in across(count):
+                    remainders[i, j, k] = _polynomial(terms, parts[k])
+        for k in rounds(count):
+            with when(units[k] != last_units):
+                last_units.set(units[k])
+                for i in span(d):
+                    for j in span(columns):
                         law[i, j] = remainders[i, j, k]
-                while digits:
-                    if digits & mask:
-                        _compose(layout, law, table[base + (digits & mask)], law, work)
-                    digits, base = digits >> bits, base + mask
-                for i in range(d):
-                    law[i, i - block_of(layout, i)[0]] += 1
+                for entry in _entries(last_units, bits):
+                    _compose(layout, law, table[entry], law, work)
+                for i in span(d):
+                    law[i, i - block_of(layout, i)[0]] += 1.0
             copy(law, laws[first + k], d, columns)
 
 
-@loop
+@routine
 def _pull(
-    layout: Any, table: Any, unit: float, bits: int, previous: float, t: Any, pulls: Any, total: Any
+    layout: Any, table: Any, unit: Any, bits: Any, previous: Any, t: Any, pulls: Any, total: Any
 ) -> None:
-    d, columns, mask = len(layout), 2 * widest(layout) + 1, (1 << bits) - 1
-    pull, work = scratch(layout, d, columns), scratch(layout, d, columns)
-    stages, entries = np.zeros((64, d, columns)), np.empty(64, np.int64)
-    for k in range(len(t)):
-        gap, previous = t[k] - previous, t[k]
-        if k + 1 < len(t) and t[k + 1] - t[k] == gap:
-            _add(1.0, pulls[k], pulls[k + 1], d, columns)
-            continue
-        x, digits, base = _split(gap / unit, bits)
-        count = 0
-        while digits:
-            if digits & mask:
-                entries[count] = base + (digits & mask)
-                if count:
-                    _compose(layout, stages[count - 1], table[entries[count - 1]], stages[count], work)
-                else:
-                    _remainder(layout, table, x, stages[0])
+    d, columns = _law_shape(layout)
+    pull, work = scratch(d, columns), scratch(d, columns)
+    stages, entries, before = scratch(64, d, columns), scratch(64, kind=INT), Variable(previous)
+    for k in rounds(t.shape[0]):
+        gap, following = t[k] - before, minimum(k + 1, t.shape[0] - 1)
+        before.set(t[k])
+        is_repeated = (following > k) & (t[following] - t[k] == gap)
+        with when(is_repeated):
+            _add(1.0, pulls[k], pulls[following], d, columns)
+        with when(~is_repeated):
+            units, count = gap / unit, Variable(0)
+            x = units - floor(units)
+            for entry in _entries(units, bits):
+                entries[count] = entry
                 count += 1
-            digits, base = digits >> bits, base + mask
-        copy(pulls[k], pull, d, columns)
-        for n in range(count - 1, -1, -1):
-            _pull_through(layout, stages[n], table[entries[n]], pull, total[entries[n]], work)
-        power = x
-        for n in range(TERMS):
-            _add(power, pull, total[n], d, columns)
-            power *= x
+            for i in span(d):
+                for j in across(columns):
+                    stages[0, i, j] = _polynomial([table[n, i, j] for n in range(TERMS)], x)
+            for n in rounds(1, count):
+                copy(stages[n - 1], stages[n], d, columns)
+                _compose(layout, stages[n], table[entries[n - 1]], stages[n], work)
+            copy(pulls[k], pull, d, columns)
+            for n in downwards(0, rounded(count)):
+                _pull_through(layout, stages[n], table[entries[n]], pull, total[entries[n]], work)
+            power = Variable(x)
+            for n in rounds(TERMS):
+                _add(power, pull, total[n], d, columns)
+                power *= x

@@ -99,16 +99,6 @@ class _Gaussian(Likelihood):
         return np.concatenate(draws).reshape(len(points) * repeats, len(t), -1)
 
 
-def _innovations(found: Filter) -> np.ndarray:
-    d = found.system.size
-    updates = np.concatenate(
-        [found.trace(*found.segment(k), found.states[k]).updates for k in range(found.segments)]
-    )
-    scores = np.where(updates[:, -1] > 0, updates[:, d] * np.sqrt(updates[:, -1]), np.nan)
-    scores[found.head] = np.nan
-    return scores
-
-
 class LinearLikelihood(_Gaussian):
     method = "kalman"
 
@@ -172,7 +162,7 @@ class LinearLikelihood(_Gaussian):
         return KalmanPosterior(linear, system, self._data(point, series) if data is None else data)
 
     def _scores(self, point: np.ndarray, series: int) -> np.ndarray:
-        return _innovations(Filter(self._posterior(point, series).smoother.system, self._data(point, series)))
+        return Filter(self._posterior(point, series).smoother.system, self._data(point, series)).innovations()
 
     def replicas(self, point: np.ndarray, count: int, seed: int) -> list[Sample]:
         values = []
@@ -235,7 +225,7 @@ class ProcessLikelihood(_Gaussian):
     def _scores(self, point: np.ndarray, series: int) -> np.ndarray:
         process, data = self.model_at(point), self._data(point, series)
         if (system := self._system(process, data)) is not None:
-            return _innovations(Filter(system, centred(process, data)))
+            return Filter(system, centred(process, data)).innovations()
         from itolab.gaussian.dense import Dense
 
         dense, scores = Dense(process.kernel, centred(process, data)), np.full(len(data), np.nan)
