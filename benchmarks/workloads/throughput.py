@@ -13,6 +13,7 @@ CANDIDATES = (
     "dX = (X - X^3)*dt + 0.3*X*dW",
     WELL,
     GENERAL,
+    "dX = (Y - X - X^3)*dt + dW1; dY = (X - Y)*dt + dW2",
     "dX = (X - X^3)*dt",
     "dX = dt + dW",
     "dX = X*dt + X*dW",

@@ -38,6 +38,7 @@ SCHEMES = [
     ("weak2", GENERAL),
     ("sri", GBM),
     *((name, WELL) for name in ("euler", "heun", "sra", "sra4", "implicit", "tamed")),
+    ("exponential", GENERAL),
     ("baoab", sde("dX = V*dt; dV = (X - X^3 - V)*dt + dW", x0=[1, 0])),
     *((name, PENDULUM) for name in ("dopri5", "extrapolation")),
 ]

@@ -71,3 +71,33 @@ def test_engines_agree_on_jumps_that_follow_the_state():
     model = il.SDE(lambda t, x: -x, 0.3, jumps=jumps)
     a, b = (il.simulate(model, 0.3, x0=START, paths=5, dt=0.1, rng=1, engine=e).x for e in ("llvm", "arrays"))
     np.testing.assert_allclose(a, b, atol=1e-10)
+
+
+def damped_heat(t, u):
+    return 1e4 * (np.roll(u, 1) - 2 * u + np.roll(u, -1)) - u
+
+
+def test_one_exponential_step_has_the_law_of_a_symmetric_linear_model():
+    p = il.simulate(
+        il.SDE(damped_heat, 1.0), [0, 0.5], x0=START + 1, paths=8000, dt=0.5, method="exponential", rng=1
+    )
+    matrix = np.column_stack([damped_heat(0, unit) for unit in np.eye(SIZE)])
+    covariance = linalg.solve(2 * matrix, linalg.expm(matrix) - np.eye(SIZE))
+    for weights in np.eye(SIZE)[0], np.ones(SIZE), (-1.0) ** np.arange(SIZE):
+        assert_mean(p.x[:, -1] @ weights, weights @ linalg.expm(0.5 * matrix) @ (START + 1))
+        assert_variance(p.x[:, -1] @ weights, weights @ covariance @ weights)
+
+
+def test_a_stiff_field_takes_long_steps_to_its_gibbs_law():
+    """So stiff a field moves as one, in a quartic well at a temperature of σ²/2 over its components."""
+    p = il.simulate(
+        il.SDE(lambda t, u: 100 * heat(t, u) + 99 * u**3, SIZE**0.5), [0, 4], x0=START, paths=4000, rng=1
+    )
+    assert p.method == "exponential"
+    assert p.steps < 1000
+    assert_mean(p.x[:, -1].mean(axis=1) ** 4, 0.5, 0.01)
+
+
+def test_an_exponential_step_is_refused_where_the_rest_is_stiff():
+    with pytest.raises(il.DivergenceError, match="stiff beyond its symmetric linear part"):
+        il.simulate(il.SDE(rotation, 1.0), 0.2, x0=START, dt=0.02, method="exponential")

@@ -16,7 +16,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.integrate import solve_ivp
 
 import itolab as il
-from itolab.core.grid import Times
+from itolab.core.grid import Grid, Times
 from itolab.expr.nodes import symbol
 from itolab.expr.tensor import Tensor
 from itolab.sde.coefficients import TIME
@@ -160,6 +160,7 @@ def weak_order(scheme, bench):
     for length in 2.0**-8, 2.0**-10:
         scaled = nodes * np.repeat([length**0.5, (length / 12) ** 0.5], m)
         inputs = {node.attr: values for node, values in zip(normals, scaled.T, strict=True)}
+        inputs |= scheme.arguments(bench.problem, Grid(Times(START, END, 1), 1), given=False, replay=False)
         x = bench.problem.evaluate(step, START, bench.problem.start, h=length, **inputs)
         errors.append(np.linalg.norm(weights @ bench.monomials(x) - bench.moments(START + length)))
     return math.log(errors[0] / errors[1], 4) - 1

@@ -90,7 +90,9 @@ def run_ladder(
 ) -> np.ndarray:
     """The final states, ``(rungs, paths, d)``, after each count of steps. Every count must divide ``fine``."""
     program = _program(dynamics, len(counts))
-    arguments = problem.arguments | {_START.attr: problem.span[0], _FINE.attr: fine_grid(problem, fine).dt}
+    grid = fine_grid(problem, fine)
+    arguments = problem.arguments | dynamics.scheme.arguments(problem, grid, given=False, replay=False)
+    arguments |= {_START.attr: problem.span[0], _FINE.attr: grid.dt}
     arguments |= {f"$rung{number}.ratio": fine // count for number, count in enumerate(counts)}
     # A coarse area is almost all made of the fine increments, so the fine areas need no long series.
     arguments[AREA_TERMS.attr] = 0

@@ -12,7 +12,7 @@ from itolab.expr import loops, ops
 from itolab.expr.nodes import FLOAT, INT, UNSIZED, symbol
 from itolab.random.philox import LANE
 from itolab.sde.dynamics import Dynamics
-from itolab.sde.increments import Drawn, Joined
+from itolab.sde.increments import Drawn
 from itolab.sde.problem import Problem, start_of_lane
 from itolab.sde.walls import event_summary
 
@@ -30,12 +30,13 @@ def coupled_program(dynamics: Dynamics) -> Program:
     h = (loops.gather(_KNOTS, panel + 1) - knot) * _FRACTION
     t = knot + ops.cast(number - (panel << _LEVEL), FLOAT) * h
     early, late = (Drawn(dynamics.equation.noises, 0.5 * h, part=part, parts=2) for part in (0, 1))
+    whole = dynamics.scheme.joined(dynamics.equation, early, late)
     first = dynamics.start(start_of_lane(dynamics.equation.size))
     coarse, fine = first.variables("$coarse"), first.variables("$fine")
     is_checkpoint = ops.equal(STEP, loops.gather(_CHECKPOINTS, _SLOT))
     variables: Variables = {
         _SLOT: (0, _SLOT + ops.cast(is_checkpoint, INT)),
-        **coarse.evolving(first, dynamics.advance(coarse, t, Joined(early, late))),
+        **coarse.evolving(first, dynamics.advance(coarse, t, whole)),
         **fine.evolving(first, dynamics.advance(dynamics.advance(fine, t, early), t + 0.5 * h, late)),
     }
     records = []

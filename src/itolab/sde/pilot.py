@@ -19,6 +19,7 @@ from itolab.sde.coefficients import TIME
 from itolab.sde.coupled import coupled_program, run_coupled
 from itolab.sde.dynamics import Dynamics
 from itolab.sde.problem import Problem
+from itolab.sde.schemes import exponential
 from itolab.sde.schemes.implicit import IMPLICIT, THETA
 from itolab.sde.schemes.low_order import EULER
 from itolab.sde.schemes.scheme import Scheme
@@ -119,9 +120,8 @@ class _Search:
         self.step_cost = program.cost * (rounds if self.scheme is IMPLICIT else 1)
         self.lane_cost = self.step_cost + (20_000 if program.is_opaque else 0)
         # At a boundary that the noise can reach, the bias falls slowly and the difference understates it.
-        self.tolerance = (
-            TOLERANCE / 2 if self.scheme is EULER and self.problem.bounds is not None else TOLERANCE
-        )
+        is_slow = self.scheme in (EULER, exponential.EXPONENTIAL) and self.problem.bounds is not None
+        self.tolerance = TOLERANCE / 2 if is_slow else TOLERANCE
         self.visited = self._lanes(self._affordable(1, _FEWEST_LANES)).start[:, None], np.zeros(1)
 
     @property
@@ -264,20 +264,34 @@ def _stopping_rate(problem: Problem, start: np.ndarray, rows: np.ndarray) -> flo
     return 16 * float(values[np.isfinite(values)].max(initial=0))
 
 
-def _graded(problem: Problem, knots: np.ndarray) -> np.ndarray:
-    """Add panels that double in length from the start, if the first one is too long for what happens there."""
-    rows = np.unique(
-        np.append(np.abs(problem.start).max(axis=1).argmax(), np.linspace(0, problem.paths - 1, 8)).astype(
-            int
-        )
-    )
+def _starting_rates(problem: Problem) -> tuple[float, float]:
+    """The fastest mode of the drift at the start, and the `_stopping_rate`."""
+    largest = np.abs(problem.start).max(axis=1).argmax()
+    rows = np.unique(np.append(largest, np.linspace(0, problem.paths - 1, 8)).astype(int))
     start = problem.start[rows] if len(problem.start) > 1 else np.repeat(problem.start, len(rows), axis=0)
+    fastest = np.abs(drift_modes(problem, problem.span[0], start, rows)).max()
+    return float(fastest), _stopping_rate(problem, start, rows)
+
+
+def _graded(knots: np.ndarray, rate: float) -> np.ndarray:
+    """Add panels that double in length from the start, if the first one is too long for what happens there."""
     width = knots[1] - knots[0]
-    rate = np.abs(drift_modes(problem, knots[0], start, rows)).max()
-    reach = max(rate, _stopping_rate(problem, start, rows)) * width
-    if reach <= 8:
+    if rate * width <= 8:
         return knots
-    return np.union1d(knots, knots[0] + width * 0.5 ** np.arange(1, min(math.log2(reach) + 1, 60)))
+    return np.union1d(knots, knots[0] + width * 0.5 ** np.arange(1, min(math.log2(rate * width) + 1, 60)))
+
+
+def _exponential_rival(explicit: _Search, rate: float) -> _Search | None:
+    """If a linear part makes the model stiff. The explicit search then skips the levels that are unstable."""
+    problem, (start, end) = explicit.problem, explicit.problem.span
+    scheme = exponential.ADDITIVE_EXPONENTIAL if problem.structure.additive else exponential.EXPONENTIAL
+    if not scheme.applies(problem) or problem.equation.walls or rate * (end - start) <= _STIFF_STEPS:
+        return None
+    decay = -exponential.modes(problem)[0].min()
+    if decay < max(rate / 2, 4 * exponential.remaining_rate(problem, start, problem.start[0])):
+        return None
+    explicit.level = max(0, int(math.log2(decay * np.diff(explicit.knots).max())) - 1)
+    return _Search(problem, scheme, explicit.theta, explicit.knots)
 
 
 def choose_step(problem: Problem, scheme: Scheme, *, may_switch: bool) -> StepChoice | None:
@@ -298,18 +312,17 @@ def choose_step(problem: Problem, scheme: Scheme, *, may_switch: bool) -> StepCh
 
 
 def _race(problem: Problem, scheme: Scheme, may_switch: bool) -> StepChoice | None:
-    plain = time_knots(problem)
-    knots, theta = _graded(problem, plain), problem.values[THETA.attr]
+    plain, (rate, stopping) = time_knots(problem), _starting_rates(problem)
+    knots, theta = _graded(plain, max(rate, stopping)), problem.values[THETA.attr]
     first = _Search(problem, scheme, theta, knots)
-    searches, has_switched = [first], not may_switch
+    rival = _exponential_rival(first, rate) if may_switch else None
+    searches, has_switched = [first, rival] if rival else [first], not may_switch
     patience = _STIFF_STEPS * (1 if problem.equation.size <= 12 else 16)  # large systems compile slowly
     while searches:
         search = min(searches, key=lambda other: (other.is_iterative, other.steps * other.step_cost))
         if search.is_too_costly:
             searches.remove(search)
-            continue
-        choice = search.advance()
-        if choice is not None:
+        elif (choice := search.advance()) is not None:
             if len(knots) > len(plain) and search.level > 2:
                 efforts = min(search.inconclusive, len(_EFFORTS) - 1)
                 even = _Search(problem, search.scheme, search.theta, plain, search.level, efforts)
@@ -318,7 +331,13 @@ def _race(problem: Problem, scheme: Scheme, may_switch: bool) -> StepChoice | No
                     if plainer is not None and plainer.bias <= max(choice.bias, TOLERANCE):
                         return plainer
             return choice
-        if not has_switched and first.steps > patience and (first.blew_up or first.stiffness() > 0.25):
+        if (
+            has_switched
+            or first.steps <= patience
+            or (rival and rival in searches and rival.steps <= _STIFF_STEPS)
+        ):
+            continue
+        if first.blew_up or first.stiffness() > 0.25:
             has_switched = True
             searches += [_Search(problem, IMPLICIT, weight, knots, 1) for weight in (0.5, 1.0)]
             if first.blew_up and scheme is not EULER and not problem.structure.time_homogeneous:

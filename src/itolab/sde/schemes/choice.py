@@ -9,6 +9,7 @@ from itolab.sde.linear import tables_are_small
 from itolab.sde.problem import Problem
 from itolab.sde.schemes.deterministic import DOPRI5, EXTRAPOLATION
 from itolab.sde.schemes.exact import CONSTANT, GEOMETRIC, TABULATED, UNCOUPLED
+from itolab.sde.schemes.exponential import ADDITIVE_EXPONENTIAL, EXPONENTIAL
 from itolab.sde.schemes.implicit import IMPLICIT
 from itolab.sde.schemes.low_order import EULER, HEUN, TAMED
 from itolab.sde.schemes.milstein import MILSTEIN, MILSTEIN_WITH_AREAS
@@ -20,7 +21,8 @@ from itolab.sde.schemes.weak import WEAK2
 
 SCHEMES = (
     *(CONSTANT, GEOMETRIC, UNCOUPLED, TABULATED, CIR, QE, EULER, MILSTEIN, MILSTEIN_WITH_AREAS),
-    *(HEUN, SRA, SRA4, SRI, WEAK2, BAOAB, IMPLICIT, TAMED, DOPRI5, EXTRAPOLATION),
+    *(HEUN, SRA, SRA4, SRI, WEAK2, BAOAB, IMPLICIT, ADDITIVE_EXPONENTIAL, EXPONENTIAL, TAMED),
+    *(DOPRI5, EXTRAPOLATION),
 )
 NAMES = tuple(dict.fromkeys(scheme.name for scheme in SCHEMES))
 
@@ -106,7 +108,7 @@ def _objection(scheme: Scheme, problem: Problem, given: bool, adaptive: bool) ->
         if scheme is QE:
             return "has no adaptive form"
         # Steps that depend on the noise would make these converge to another process.
-        if scheme in (EULER, TAMED, IMPLICIT) and not problem.structure.additive:
+        if scheme in (EULER, TAMED, IMPLICIT, EXPONENTIAL) and not problem.structure.additive:
             return "takes adaptive steps only with additive noise"
         if scheme is WEAK2:
             return "approximates the law and not the path, so it takes no adaptive steps"
@@ -134,6 +136,6 @@ def schemes() -> SchemeTable:
     """The schemes that ``method=`` can name, with their traits.
 
     >>> [scheme.name for scheme in schemes() if scheme.weak_order == 2]
-    ['sra', 'sra4', 'sri', 'weak2', 'baoab']
+    ['sra', 'sra4', 'sri', 'weak2', 'baoab', 'exponential']
     """
     return SchemeTable(SCHEMES)

@@ -10,7 +10,7 @@ from itolab.core.grid import Grid
 from itolab.expr.nodes import Node
 from itolab.expr.tensor import Tensor
 from itolab.sde.equation import Equation
-from itolab.sde.increments import Increments
+from itolab.sde.increments import Increments, Joined
 from itolab.sde.problem import Problem
 
 Step = Callable[[Equation, Node, Tensor, Node, Increments], Tensor]
@@ -21,6 +21,10 @@ NOISE_KINDS = ("additive", "diagonal", "commutative", "general")
 
 def _no_arguments(problem: Problem, grid: Grid, *, given: bool, replay: bool) -> dict[str, Any]:
     return {}
+
+
+def _same_path(equation: Equation, early: Increments, late: Increments) -> Increments:
+    return Joined(early, late)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,7 @@ class Scheme:
     uses_areas : whether the step needs the Lévy areas.
     check_step : raises if a given step is unstable, for a scheme that the scalar test equation cannot judge.
     carry : for a scheme that ends a step by computing what the next one starts with.
+    joined : the noise of one step that keeps it closest to two half steps, for the pilot.
     """
 
     name: str
@@ -58,6 +63,7 @@ class Scheme:
     embedded: Embedded | None = field(default=None, repr=False)
     check_step: Callable[..., None] | None = field(default=None, repr=False)
     carry: Carry | None = field(default=None, repr=False)
+    joined: Callable[[Equation, Increments, Increments], Increments] = field(default=_same_path, repr=False)
 
     @property
     def is_exact(self) -> bool:

@@ -1,0 +1,159 @@
+"""An exponential integrator, for a stiff linear part such as the Laplacian of a field on a mesh.
+
+The drift is split into a symmetric matrix that decays, and the rest. Along the matrix's eigenvectors a step
+is an Ornstein-Uhlenbeck one, exact at any length, and the rest takes Cox and Matthews' two stages.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from itolab.core.errors import DivergenceError
+from itolab.core.grid import Grid
+from itolab.expr import ops
+from itolab.expr.nodes import Node, symbol
+from itolab.expr.tensor import Tensor, elementwise
+from itolab.sde.coefficients import TIME
+from itolab.sde.equation import Equation, along
+from itolab.sde.increments import Increments, Joined
+from itolab.sde.problem import Problem
+from itolab.sde.schemes.exact import mean_growth
+from itolab.sde.schemes.scheme import Scheme, orders
+
+MOST_COMPONENTS = 2000
+_RATES, _INTO, _BACK = "$mode_rates", "$into_modes", "$from_modes"
+
+
+def _rates(size: int) -> Tensor:
+    return Tensor.view(symbol(_RATES, size=size), (size,))
+
+
+def _turned(matrix: str, vector: Tensor) -> Tensor:
+    size = vector.size
+    return (Tensor.view(symbol(matrix, size=size * size), (size, size)) @ vector.stored()).stored()
+
+
+def _spread(z: Tensor) -> Tensor:
+    """The standard deviation that a mode keeps of a step's noise, for ``z`` its rate times the step."""
+    return elementwise(lambda z: ops.sqrt(mean_growth(2 * z)), z).stored()
+
+
+def _ramp(z: Node) -> Node:
+    """The mean of ``s exp(z (1 - s))`` for s from 0 to 1."""
+    return ops.select(abs(z) < 1e-4, 0.5 + z * (1 / 6 + z * (1 / 24)), (mean_growth(z) - 1) / z)
+
+
+def two_stages(equation: Equation, t: Node, x: Tensor, h: Node, w: Increments) -> Tensor:
+    rates = _rates(equation.size)
+    z, drift = rates * h, _turned(_INTO, equation.drift(t, x))
+    move = drift * (elementwise(mean_growth, z) * h).stored()
+    if not equation.structure.deterministic:
+        move = move + _spread(z) * _turned(_INTO, equation.noise(t + 0.5 * h, x, w.dW))
+    move = move.stored()
+    y = (x + _turned(_BACK, move)).stored()
+    unexplained = _turned(_INTO, equation.drift(t + h, y)) - drift - rates * move
+    return y + _turned(_BACK, unexplained * (elementwise(_ramp, z) * h).stored())
+
+
+def _joined(equation: Equation, early: Increments, late: Increments) -> Increments:
+    """A fast mode forgets the early half, so it is given the late half's noise. That is still white."""
+    joined = Joined(early, late)
+    if equation.noises == equation.size:
+        z = _rates(equation.size) * early.h
+        felt = _turned(_INTO, early.dW) * elementwise(ops.exp, z).stored() + _turned(_INTO, late.dW)
+        joined.dW = _turned(_BACK, felt * (_spread(z) / _spread(z * 2)).stored())
+    return joined
+
+
+@functools.lru_cache(maxsize=32)
+def _slope(equation: Equation) -> tuple[Node, ...]:
+    direction = Tensor.view(symbol("vector", size=equation.size), (equation.size,))
+    return along(equation.drift(TIME, equation.x), equation.x, direction).parts()
+
+
+def _jacobian(problem: Problem, equation: Equation, t: float, x: np.ndarray) -> np.ndarray:
+    return problem.evaluate(_slope(equation), t, x[None], vector=np.eye(equation.size)).T
+
+
+def _linear_part(problem: Problem) -> np.ndarray:
+    """The Jacobian where every component is 0, or else 1. Any matrix would give a consistent scheme."""
+    equation = problem.equation.unconfined
+    for level in 0.0, 1.0:
+        matrix = _jacobian(problem, equation, problem.span[0], np.full(equation.size, level))
+        if np.isfinite(matrix).all():
+            return (matrix + matrix.T) / 2
+    return np.zeros_like(matrix)
+
+
+@functools.lru_cache(maxsize=2)
+def _modes(matrix: bytes, size: int) -> tuple[np.ndarray, np.ndarray]:
+    rates, vectors = np.linalg.eigh(np.frombuffer(matrix).reshape(size, size))
+    return np.minimum(rates, 0), vectors
+
+
+def modes(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The rates, and the eigenvectors as columns."""
+    return _modes(_linear_part(problem).tobytes(), problem.equation.size)
+
+
+def remaining_rate(problem: Problem, t: float, x: np.ndarray) -> float:
+    """A bound on the rates at a state that the exact part does not take care of."""
+    return float(np.linalg.norm(_jacobian(problem, problem.equation, t, x) - _linear_part(problem), np.inf))
+
+
+def _arguments(problem: Problem, grid: Grid, *, given: bool, replay: bool) -> dict[str, Any]:
+    rates, vectors = modes(problem)
+    return {_RATES: rates, _INTO: vectors.T.ravel(), _BACK: vectors.ravel()}
+
+
+def _check_step(
+    problem: Problem, grid: Grid, x: np.ndarray, watch: Callable[[int, Grid], np.ndarray]
+) -> None:
+    """Raise if, at most of the states of one path, a step amplifies more than the equation does."""
+    h, times = grid.dt, grid.times()
+    if all(remaining_rate(problem, times[k], x[0, k]) * h <= 1 for k in (0, len(times) // 2, -1)):
+        return
+    watched, (rates, vectors) = grid.watching(6), modes(problem)
+    z = np.minimum(rates * h, -1e-6)[:, None]
+    first = np.expm1(z) / z
+
+    def is_amplified(t: float, state: np.ndarray) -> bool:
+        slope = h * vectors.T @ np.nan_to_num(_jacobian(problem, problem.equation, t, state)) @ vectors
+        move = first * slope
+        step = np.eye(len(z)) + move + (first - 1) / z * (slope @ move - z * move)
+        allowed = max(np.linalg.eigvals(slope).real.max(), 0) + 1 / grid.steps
+        return bool(np.log(np.abs(np.linalg.eigvals(step)).max()) > 1.5 * allowed)
+
+    if np.mean(list(map(is_amplified, watched.times(), watch(1, watched)[0]))) >= 0.5:
+        raise DivergenceError(
+            f"dt = {h:.4g} is unstable for method 'exponential': the drift is stiff beyond its symmetric linear "
+            "part. Give a smaller dt, leave dt out, or use method='implicit'; check=False runs it anyway",
+            count=problem.paths,
+        )
+
+
+def _fits(problem: Problem) -> bool:
+    return 2 <= problem.equation.size <= MOST_COMPONENTS
+
+
+EXPONENTIAL = Scheme(
+    "exponential",
+    f"2 to {MOST_COMPONENTS:,} components, with any noise",
+    orders(1, 0.5, 0.5, 0.5),
+    1,
+    two_stages,
+    _fits,
+    arguments=_arguments,
+    check_step=_check_step,
+    joined=_joined,
+)
+ADDITIVE_EXPONENTIAL = dataclasses.replace(
+    EXPONENTIAL,
+    serves=f"2 to {MOST_COMPONENTS:,} components with additive noise; for a stiff symmetric linear part",
+    strong_order=orders(1),
+    weak_order=2,
+    applies=lambda problem: _fits(problem) and problem.structure.additive,
+)
