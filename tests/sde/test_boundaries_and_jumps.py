@@ -28,6 +28,24 @@ def test_two_absorbing_walls():
     assert_mean(np.isinf(p.events.first), 0.3707774298)
 
 
+def test_a_step_whose_noise_spans_two_walls_is_shortened():
+    options = {"x0": 0.2, "paths": 40_000, "dt": 5, "rng": 1}
+    stopped = il.simulate(il.SDE.parse("dX = dW", boundary=il.Absorb(0, 1)), [0, 5], **options)
+    assert_mean(stopped.x[:, -1], 0.2)
+    assert_mean(stopped.events.first, 0.2 * 0.8)
+
+    mixed = il.SDE.parse("dX = dW", boundary=[il.Reflect(lower=0), il.Absorb(upper=1)])
+    events = il.simulate(mixed, [0, 20], **options).events
+    assert_mean(events.times[events.side > 0], 1 - 0.2**2)
+
+    held = il.SDE.parse("dX = dW", boundary=il.Reflect(0, 1))
+    assert_law(il.simulate(held, [0, 5], **options).x[:, -1], stats.uniform.cdf)
+    square = il.expect(held, lambda x: x**2, 5, **options)
+    assert abs(square.value - 1 / 3) < 4 * square.error
+    with pytest.raises(ValueError, match=r"span the two walls.*at most 0\.0625"):
+        il.simulate(held, [0, 5], x0=0.2, noise=np.zeros((1, 2)))
+
+
 def test_a_barrier_option_and_a_stopped_companion():
     model = parse("dS = 0.05*S*dt + 0.2*S*dW; dT = dt", boundary=il.Absorb(90, component="S"))
     p = il.simulate(model, [0, 1], x0=[100, 0], paths=200_000, rng=3)

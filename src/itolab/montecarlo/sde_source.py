@@ -29,6 +29,7 @@ from itolab.montecarlo.watching import SURVIVAL
 from itolab.random.seeds import derive_key
 from itolab.sde.binding import bind
 from itolab.sde.coefficients import Frozen
+from itolab.sde.corridors import longest_step
 from itolab.sde.domain import check_start, restrictions
 from itolab.sde.dynamics import Dynamics
 from itolab.sde.model import SDE
@@ -145,6 +146,7 @@ class SdeSource(Source):
             panels = knots, -(-_FEWEST_STEPS // (len(knots) - 1))
         if panels is not None:
             panels = watched_panels(problem, self.payoff, *panels)
+        dt = None if dt is None else min(dt, longest_step(problem))
         self.schedule = Schedule(*self._times, self.payoff.dates, dt, panels)
         self.method = self._scheme.name
         if dt is not None and not self._scheme.is_exact and self._scheme is not QE:

@@ -15,6 +15,7 @@ from itolab.core.paths import Paths
 from itolab.engine.placement import HERE, Placement
 from itolab.random.seeds import derive_key
 from itolab.sde.binding import bind, count_paths
+from itolab.sde.corridors import longest_step
 from itolab.sde.domain import restrictions
 from itolab.sde.linear import tables_are_small
 from itolab.sde.model import SDE
@@ -144,6 +145,8 @@ def _simulate(model: SDE, t: Any, x0: Any, options: Options, report: Report) -> 
     forwards = times if problem.direction > 0 else times.reversed()
     scheme = choose_scheme(problem, options.method, given=noise is not None, adaptive=options.has_tolerance)
     grid = requested_grid(forwards, options.dt, noise)
+    if options.check and (options.dt is not None or noise is not None):
+        grid = _between_walls(grid, longest_step(problem), is_fixed=noise is not None)
     if (
         scheme is TABULATED
         and options.method is None
@@ -267,6 +270,17 @@ def requested_grid(times: Times, dt: float | None, noise: np.ndarray | None) -> 
         )
         raise ValueError(f"noise has increments for {noise.shape[1]} steps, but {needed}")
     return grid
+
+
+def _between_walls(grid: Grid, longest: float, *, is_fixed: bool) -> Grid:
+    if grid.dt <= longest:
+        return grid
+    if is_fixed:
+        raise ValueError(
+            f"the noise of a step of {grid.dt:.4g} can span the two walls, which biases the paths; "
+            f"give increments for steps of at most {longest:.3g}, or check=False to run it anyway"
+        )
+    return grid_with_step(grid.times, longest)
 
 
 def independent_noise(noise: np.ndarray, problem: Problem) -> np.ndarray:
