@@ -212,6 +212,22 @@ def test_a_torch_module_trains_in_its_own_precision():
         il.simulate(model, 1, x0=[1, 1])
 
 
+@pytest.mark.parametrize("shape", [(32,), (2, 20)])
+def test_under_jit_an_unstable_step_is_not_passed_off_as_an_answer(shape):
+    def spread(rate, check=True):
+        model = il.SDE(lambda t, x: -rate * jnp.sin(x), 0.3)
+        options = {"dt": 0.05, "method": "euler", "rng": 1, "check": check}
+        return il.simulate(model, [0, 3], x0=jnp.zeros(shape), **options).x[:, -1].std()
+
+    both = jax.jit(jax.vmap(jax.value_and_grad(spread)))
+    with pytest.warns(il.AccuracyWarning, match="dt = 0.05 is unstable"):
+        values, slopes = np.array(both(jnp.array([5.0, 50.0])))
+    assert np.isnan([values, slopes]).tolist() == [[False, True]] * 2
+    assert values[0] == pytest.approx(float(jax.jit(spread, static_argnums=1)(5.0, False)), rel=1e-5)
+    with pytest.warns(il.AccuracyWarning, match="blew up"):
+        assert np.isnan(both(jnp.array([5.0, np.inf]))[0][1])
+
+
 def test_under_jit_a_long_run_is_right_and_its_gradient_needs_little_memory():
     def end(a, key, steps, t=(0, 1)):
         model = il.SDE(lambda t, x: a * jnp.tanh(x), 0.1)

@@ -71,6 +71,16 @@ def test_an_outlier_has_a_finite_log_prob_and_spoils_no_other(model):
     assert np.abs(logs[1:] + np.log(UNITS).sum() - PLANE.logpdf((x[1:] - ORIGIN) / UNITS)).mean() < 0.15
 
 
+def test_a_learnt_field_has_no_value_outside_its_times(model):
+    for t in -0.5, [0.5, 2.0], np.nan:
+        with pytest.raises(ValueError, match="between 0"):
+            model.score(t, DATA[:2])
+    with pytest.raises(ValueError, match="between 0"):
+        il.simulate(il.reverse(model.sde, model.score, 2), [0, 2], x0=DATA[0], dt=0.1)
+    values = jax.jit(model.velocity)(jnp.array([1.0, 1.5]), jnp.asarray(DATA[:2]))
+    assert np.isnan(values).all(axis=1).tolist() == [False, True]
+
+
 def test_the_verbs_take_a_learnt_score(model):
     assert model.score(0.5, jnp.asarray(DATA[:3])).dtype == jnp.float32
     late = il.simulate(model.sde, [0, 1], x0=il.PerPath(DATA[:1000]), dt=0.02, rng=4).x[:, 1]

@@ -148,3 +148,11 @@ def test_no_equation_is_solved_past_the_end_of_a_reversal():
     for call in lambda: il.backward(back, "X", 2), lambda: il.first_passage(back, x0=0, upper=1):
         with pytest.raises(ValueError, match="only up to T = 1"):
             call()
+
+
+def test_no_time_is_clipped_into_the_range_of_a_score_or_a_path():
+    tabulated = il.reverse(il.SDE.parse("dX = -X*dt + dW"), T=1, x0=0)
+    with pytest.raises(ValueError, match="cannot start before 0"):
+        il.simulate(tabulated, [-2, 0.5], x0=1)
+    with pytest.raises(ValueError, match="only up to T = 1"):
+        il.simulate(il.generative.LinearPath().sde, [0, 2], x0=1)

@@ -6,7 +6,7 @@ from typing import Any
 from itolab.core.checks import one_of
 from itolab.core.errors import AccuracyWarning, warn
 from itolab.engine.frameworks import Array, as_batch
-from itolab.generative.schedules import KINDS, Schedule, checked_schedule
+from itolab.generative.schedules import KINDS, Schedule, check_times, checked_schedule
 from itolab.sde.batch.functions import Field, like_state
 from itolab.sde.parameters import wanted_by
 
@@ -78,8 +78,8 @@ def _matching(
     if t is None:
         uniform = 0.5 + 0.5 * framework.special().erf(normals(0, column) * 0.5**0.5)
         t = schedule.t_min + (schedule.t_max - schedule.t_min) * uniform
-    elif (given := framework.known(framework.array(t))) is not None and not (abs(given - 0.5) <= 0.5).all():
-        raise ValueError(f"t must lie between 0 (data) and 1 (noise), got {given.min():g} to {given.max():g}")
+    elif (given := framework.known(framework.array(t))) is not None:
+        check_times(given)
     t = framework.array(t)
     if t.reshape(-1).shape[0] not in (1, len(data)):
         raise ValueError(

@@ -121,6 +121,10 @@ class Reversal(Recipe):
 
     def _forward_span(self, span: tuple[float, float]) -> tuple[float, float]:
         first, last = sorted(max(self._forward_time(t), self.t_min) for t in span)
+        if not callable(self.score) and last > self.horizon * (1 + 1e-6):
+            raise ValueError(
+                f"the score was found only up to T = {self.horizon:g}, so t cannot start before 0"
+            )
         return first, last
 
     def coefficients(self, reader: Reader) -> Coefficients:

@@ -5,15 +5,32 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from itolab.core.checks import one_of, positive_number
 from itolab.engine.frameworks import Array, namespace
 from itolab.sde.model import SDE
+from itolab.sde.recipe import Finite
 
 KINDS = ("score", "noise", "denoiser", "velocity")
 LEAST_RATIO, MOST_RATIO = 1e-3, 1e3
+_SLACK = 1e-4
+"""How far rounding, or a scheme's difference in time, may take t beyond 0 to 1."""
 
 
-class Schedule(ABC):
+def check_times(t: np.ndarray) -> None:
+    if not (abs(t - 0.5) <= 0.5 + _SLACK).all():
+        worst = t.flat[abs(t - 0.5).argmax()]
+        raise ValueError(f"t must lie between 0 (data) and 1 (noise), got {worst:g}")
+
+
+def held(t: Array, first: float, last: float) -> Array:
+    """Kept from the singular ends; NaN outside 0 to 1, for where no error can be raised."""
+    xp = namespace(t)
+    return xp.where(abs(t - 0.5) <= 0.5 + _SLACK, xp.clip(t, first, last), math.nan)
+
+
+class Schedule(Finite, ABC):
     """Its methods take numbers, or arrays of NumPy, JAX or PyTorch. A new schedule gives the first four."""
 
     @abstractmethod
@@ -42,9 +59,13 @@ class Schedule(ABC):
         """The latest: 1, or just before it if ``alpha`` vanishes there."""
         return 1.0 if self.alpha(1.0) > 1e-9 else float(self.time_of(MOST_RATIO))
 
+    @property
+    def horizon(self) -> float:  # type: ignore[override]
+        return math.inf if self.t_max == 1 else 1.0
+
     def _held(self, t: Array) -> Array:
         """The SDE's coefficients have a pole where ``alpha`` vanishes, so they stay as they are at `t_max`."""
-        return t if self.t_max == 1 else namespace(t).clip(t, None, self.t_max)
+        return t if self.t_max == 1 else held(t, 0.0, self.t_max)
 
     def drift(self, t: Array, x: Array) -> Array:
         t = self._held(t)

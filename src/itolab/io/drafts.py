@@ -1,6 +1,6 @@
 """The array of a run that is under way, and which of its blocks of paths are done.
 
-A block's chunks reach the disk before its note is written, which holds the block's other outputs and a checksum.
+A block's chunks reach the disk before its note is written, which holds the block's other outputs.
 """
 
 from __future__ import annotations

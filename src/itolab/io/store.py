@@ -138,7 +138,7 @@ class Store:
         own = file.stat()
         self._held.callback(remove, self._drafts.rmdir)
         self._held.push(held)
-        self._held.callback(remove, lambda: os.path.samestat(own, file.stat()) and file.unlink())
+        self._held.callback(remove, lambda: file.unlink() if os.path.samestat(own, file.stat()) else None)
 
     def _clear_drafts(self) -> None:
         """But for the lock, which goes last."""

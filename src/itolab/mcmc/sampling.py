@@ -111,7 +111,7 @@ def sample(
         thin=thin,
         layout=sampler.layout,
         tail_index=tails.by_side(),
-        has_error=~tails.directions[spare <= 2].any(axis=0),
+        has_error=tails.directions[spare <= 2].astype(bool).sum(axis=0) == 0,
     )
     if trouble := samples.trouble():
         warn(trouble, AccuracyWarning)

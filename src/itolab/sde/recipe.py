@@ -15,12 +15,17 @@ if TYPE_CHECKING:
     from itolab.sde.reading import Reader
 
 
-class Recipe(ABC):
+class Finite:
+    """A drift, or the object whose method it is, that may be defined only for a time."""
+
+    horizon = math.inf
+    """The last time at which the model is defined."""
+
+
+class Recipe(Finite, ABC):
     """Given as an SDE's drift, it stands for the diffusion too. It prints as its equations."""
 
     wanted: Wanted
-    horizon = math.inf
-    """The last time at which the model is defined."""
 
     @abstractmethod
     def coefficients(self, reader: Reader) -> Coefficients:
@@ -38,7 +43,8 @@ class Recipe(ABC):
 
 
 def check_horizon(model: SDE, span: tuple[float, float]) -> None:
-    if isinstance(model.drift, Recipe) and max(span) > model.drift.horizon * (1 + 1e-6):
+    owner = getattr(model.drift, "__self__", model.drift)
+    if isinstance(owner, Finite) and max(span) > owner.horizon * (1 + 1e-6):
         raise ValueError(
-            f"t reaches {max(span):g}, but this model is defined only up to T = {model.drift.horizon:g}"
+            f"t reaches {max(span):g}, but this model is defined only up to T = {owner.horizon:g}"
         )

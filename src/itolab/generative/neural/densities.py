@@ -13,7 +13,7 @@ import numpy as np
 from itolab.core.checks import check_memory, one_of, positive_integer
 from itolab.core.errors import DivergenceError
 from itolab.core.summary import abridged, counted
-from itolab.engine.frameworks import Array
+from itolab.engine.frameworks import Array, framework_of
 from itolab.generative import samplers
 from itolab.generative.likelihood import Likelihood, along_flow, continuity_step, standard_logpdf
 from itolab.generative.neural import matching
@@ -30,7 +30,14 @@ from itolab.generative.neural.learner import Learner, Learnt
 from itolab.generative.neural.matching import Setting, View
 from itolab.generative.neural.networks import Perceptron, check_network, on_any_batch
 from itolab.generative.neural.training import Plan, Task, seed_of
-from itolab.generative.schedules import LinearPath, Schedule, VariancePreserving, checked_schedule
+from itolab.generative.schedules import (
+    LinearPath,
+    Schedule,
+    VariancePreserving,
+    check_times,
+    checked_schedule,
+    held,
+)
 from itolab.generative.transport import transport
 from itolab.io.files import FilePath
 from itolab.random.seeds import Seed
@@ -230,8 +237,7 @@ class _Generator(Learner):
             self._units(),
             self._view(*([] if self._label is None else [np.int32(self._label)])),
         )
-        function = functools.partial(on_any_batch, _in_raw_units, (view, mean, scale, kind), mean.shape)
-        return Batched(function, mean.shape, mean, scale)
+        return Batched(functools.partial(_at_times, (view, mean, scale, kind)), mean.shape, mean, scale)
 
     @property
     def score(self) -> Batched:
@@ -291,11 +297,17 @@ def _sampled(view: View, noise: Array, seed: Array, method: str, steps: int | No
     )
 
 
+def _at_times(fixed: Any, t: Any, x: Any) -> Array:
+    if (times := framework_of(t).known(t)) is not None:
+        check_times(times)
+    return on_any_batch(_in_raw_units, fixed, fixed[1].shape, t, x)
+
+
 def _in_raw_units(fixed: Any, t: Array, x: Array) -> Array:
     view, mean, scale, kind = fixed
     schedule = view.setting.schedule
     view = view._replace(labels=tuple(jnp.full(len(x), label) for label in view.labels))
-    value = getattr(view, kind)(jnp.clip(t, schedule.t_min, schedule.t_max), standardised(x, mean, scale))
+    value = getattr(view, kind)(held(t, schedule.t_min, schedule.t_max), standardised(x, mean, scale))
     return standardised(value, 0, scale) if kind == "score" else value * scale
 
 

@@ -16,7 +16,7 @@ from itolab.sde.batch.control import adaptive_steps, doubled_steps
 from itolab.sde.batch.functions import Functions, unchanged
 from itolab.sde.batch.reading import functions_of
 from itolab.sde.batch.result import BatchPaths
-from itolab.sde.batch.stability import check_batch_step
+from itolab.sde.batch.stability import StepCheck
 from itolab.sde.batch.stepping import Stepper
 from itolab.sde.model import SDE, default_states
 from itolab.sde.schemes.choice import NAMES
@@ -83,7 +83,9 @@ def simulate_batch(
     if has_steps:
         grid = requested_grid(forwards, dt, noise)
     elif not is_known:
-        message = f"no step can be chosen under jax.jit, so {DEFAULT_INTERVALS} are taken unchecked; give dt"
+        message = (
+            f"no step can be chosen under jax.jit, so {DEFAULT_INTERVALS} are taken, however coarse; give dt"
+        )
         warn(message, AccuracyWarning)
         grid = grid_with_step(forwards, (forwards.end - forwards.start) / DEFAULT_INTERVALS)
     elif scheme is DOPRI5:
@@ -106,8 +108,14 @@ def simulate_batch(
     values = framework.module.concatenate([x[:, None], shown], axis=1)
     if check:
         _check_finite(values, functions, times, scheme, grid)
-    if check and has_steps:
-        check_batch_step(stepper, grid, sign, later[:, -1], run)
+    if check and (has_steps or not is_known):
+        step_check, end = StepCheck(stepper, grid, sign, tuple(x.shape)), framework.known(later[:, -1])
+        if end is None:
+            from itolab.sde.batch.traced import verdict
+
+            values = values * verdict(step_check, later[:, -1], run)
+        else:
+            step_check.check(end, run)
     size = math.prod(x.shape[1:])
     return BatchPaths(
         x=values,
