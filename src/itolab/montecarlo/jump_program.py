@@ -78,7 +78,7 @@ def _taken(watch: Watch, old: Node, g: Node, t: Node, weight: Node | None = None
 
 
 def _by_pieces(watch: Watch, memory: Node, g: Node, until: Node) -> Node:
-    """Simpson's rule for a sum, the pieces' ends for an extreme, and a straight line for a crossing."""
+    """Simpson's rule for a sum. An extreme is sought inside each piece too, and a crossing on a straight line."""
     count = (ops.floor((until - TIME) / PIECE) + 1) * SPLIT
     width = (until - TIME) / count
 
@@ -87,14 +87,18 @@ def _by_pieces(watch: Watch, memory: Node, g: Node, until: Node) -> Node:
 
     def piece(k: Node, old: Node, before: Node) -> Sequence[Node]:
         end = TIME + (k + 1) * width
-        after = at(end)
-        if watch.level is not None:
-            new = _taken(watch, old, after, end - width * (after - watch.level) / (after - before))
-            new = ops.select(old < math.inf, old, new)
-        elif watch.kind == "extreme":
-            new = _taken(watch, old, after, end)
-        else:
-            new = old + (before + 4 * at(end - 0.5 * width) + after) * (width / 6)
+        middle, after = at(end - 0.5 * width), at(end)
+        if watch.kind in ("integral", "average"):
+            return k + 1, old + (before + 4 * middle + after) * (width / 6), after
+        # Halving the pieces keeps their ends, so the levels alone would not show a peak between them.
+        bend = ops.maximum(watch.side * (2 * middle - before - after), 1e-300)
+        vertex = end - width * ops.clip(0.5 - 0.25 * watch.side * (after - before) / bend, 0, 1)
+        new = old
+        for t, value in (vertex, at(vertex)), (end, after):
+            if watch.level is not None:
+                t = t - (t - (end - width)) * (value - watch.level) / (value - before)
+            taken = _taken(watch, new, value, t)
+            new = taken if watch.level is None else ops.select(new < math.inf, new, taken)
         return k + 1, new, after
 
     return loops.while_loop(lambda k, *_: k < count, piece, [0.0, memory, g], cap=2**30)[1]

@@ -19,7 +19,7 @@ from itolab.montecarlo.terms import SPREADS
 def make_estimate(source: Source, solver: Solver, total: Sum, seed: int, t: np.ndarray | None) -> Estimate:
     """``t`` is None unless the caller gave an array of times."""
     base, value, variance = total.base, total.value, total.variance
-    if 0 < (spread := base.tally.reach[0].max()) < SPREADS[0]:
+    if 0 < (spread := base.tally.span[0].max()) < SPREADS[0]:
         raise ValueError(
             f"the values of f differ by only {spread:.1g}, which is too little to square; multiply f by a constant"
         )

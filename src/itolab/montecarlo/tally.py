@@ -87,9 +87,8 @@ class Tally:
         return max(self.count - 1, 1) if self.replicates is None else TILE - 1
 
     @property
-    def reach(self) -> np.ndarray:
-        """The largest deviation."""
-        return np.maximum(self.highest.max(axis=-1) - self.mean, self.mean - self.lowest.min(axis=-1))
+    def span(self) -> np.ndarray:
+        return self.highest.max(axis=-1) - self.lowest.min(axis=-1)
 
     def covariance(self) -> np.ndarray:
         """Of the mean."""

@@ -59,7 +59,7 @@ class Term:
                 self.count = self.tally.count
                 if not self.history or self.count >= 2 * self.history[-1].count:
                     self.history.append(self.tally)
-        if not (spread := self.tally.reach.max()) < SPREADS[1]:
+        if not (spread := self.tally.span.max()) < SPREADS[1]:
             raise ValueError(
                 f"the values of f differ by {spread:.1g}, which is too much to square; divide f by a constant"
             )
@@ -92,11 +92,11 @@ class Term:
         tally = self.tally
         variance = variances(tally.covariance())
         if self.estimator.is_replicated:
-            # At a step, a replicate gains or loses one point, and all may do alike by chance. Two more are
-            # assumed to differ. A derivative has steps wherever the payoff has kinks.
-            step = 2 * (tally.reach / self.count) ** 2
+            # At a step, a replicate gains or loses one point, and all may do alike by chance. About two are
+            # assumed to differ, unless more are seen to. A derivative has steps wherever the payoff has kinks.
+            step = 2 * (tally.span / self.count) ** 2
             step[0] *= self.sampler.may_jump | (variance[0] <= 1e-14 * tally.path_variance[0] / self.count**2)
-            variance = variance + step
+            variance = np.hypot(variance, step)
         return np.where(self.is_blind, (self._surprise / self.count) ** 2, variance)
 
     def _excess(self, importance: np.ndarray) -> float:

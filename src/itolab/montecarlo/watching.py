@@ -11,6 +11,7 @@ from itolab.expr.derivatives import gradient, push_forward
 from itolab.expr.nodes import FALSE, FLOAT, ONE, ZERO, Node, constant
 from itolab.expr.tensor import Tensor
 from itolab.expr.walk import depends_on, substitute
+from itolab.montecarlo.crests import first_crest, next_crest
 from itolab.montecarlo.payoff import Watch
 from itolab.sde import streams
 from itolab.sde.coefficients import TIME
@@ -35,6 +36,10 @@ class Move(NamedTuple):
     stages: tuple[State, State, State, State]
 
 
+def _prefixed(prefix: str, memory: Memory) -> Memory:
+    return {prefix + key: value for key, value in memory.items()}
+
+
 class _Followed:
     """A function of the state, in the coordinate in which its noise is most nearly constant."""
 
@@ -56,6 +61,13 @@ class _Followed:
             self._rate = (self._response @ self._response).at()
         self._rate = self._rate if is_brownian else ZERO
         self.has_constant_noise = not depends_on([self._rate], x.parts())
+        # A component whose drift depends on itself alone turns only by noise.
+        others = [TIME, *(part for part in x.parts() if part is not g)]
+        self.may_turn = (
+            self.component is None
+            or not is_brownian
+            or depends_on([equation.drift(TIME, x).at(self.component)], others)
+        )
 
     def _keeps_its_sign(self) -> bool:
         structure, scheme = self.equation.structure, self.dynamics.scheme
@@ -143,6 +155,8 @@ class Watchers:
             memory |= {f"sum{k}": ZERO, f"spread{k}": ZERO, f"integrand{k}": followed.value(t, state)}
         for k, (followed, (_, side)) in enumerate(zip(self._extremes, self.bridges, strict=True)):
             memory[f"top{k}"] = memory[f"height{k}"] = side * followed.value(t, state)
+            if followed.may_turn:
+                memory |= _prefixed(f"crest{k}.", first_crest(memory[f"top{k}"]))
         for watch in self._hits:
             is_there = memory[f"top{self._bridge_of(watch)[0]}"] >= self._height(watch)
             memory[watch.value.attr] = ops.select(is_there, t, _NEVER)
@@ -204,6 +218,12 @@ class Watchers:
             stream, constant(0, w.index.kind), lambda dW: (response @ dW).at(), early
         )
         top = start + bridge_maximum(end - start, variance, exponential)
+        if followed.may_turn:
+            name = f"crest{number}."
+            past = {key.removeprefix(name): value for key, value in memory.items() if key.startswith(name)}
+            crest, peak = next_crest(past, first, last, w.h, variance)
+            memory |= _prefixed(name, crest)
+            top = ops.maximum(top, peak)
         top, wall_time = self._confined(top, followed, side, move)
         memory[f"top{number}"] = ops.maximum(
             memory[f"top{number}"], top if last is end else ops.maximum(top, last)
