@@ -42,6 +42,16 @@ def test_intervals_cover_at_their_level(payoff, truth, options):
     assert np.sqrt(np.mean([(e.value - truth) ** 2 for e in runs])) <= 1.12 * options.get("tol", np.inf)
 
 
+def test_sobols_intervals_cover_at_a_step():
+    """At one strike the count of points beyond it has few values, so each seed has its own."""
+    strikes, covered = np.linspace(-1.5, 1.5, SEEDS), 0
+    for seed, K in enumerate(strikes):
+        options = {"params": {"mu": 0, "K": K}, "paths": 2048, "estimator": "qmc"}
+        lower, upper = il.expect(DRIFTING, "X > K", 1, x0=0, rng=seed, **options).confidence_interval(0.95)
+        covered += lower < stats.norm.sf(K) < upper
+    assert 0.92 <= covered / SEEDS <= 0.98
+
+
 @pytest.mark.parametrize(
     ("options", "gain"),
     [

@@ -29,11 +29,47 @@ def test_trackers_see_what_even_grids_step_over(equation, x0, tracker, truth):
     assert e.value == pytest.approx(truth, abs=0.03)
 
 
+SPRING = il.SDE.parse("dX = V*dt; dV = -X*dt + 1e-9*dW")
+PHASES = np.linspace(0.03, 1.4, 12)
+
+
+@pytest.mark.parametrize(
+    ("tracker", "truth"), [(il.Maximum("X"), 1), (il.Minimum("abs(X)"), 0)], ids=["peak", "kink"]
+)
+def test_an_extreme_between_the_steps_of_a_smooth_path(tracker, truth):
+    for p in PHASES:
+        e = il.expect(SPRING, "y", 3, x0=[np.cos(p), np.sin(p)], track={"y": tracker}, tol=1e-5, rng=1)
+        assert_near(e, truth, 1e-5)
+
+
+def test_a_peak_in_time_alone():
+    for p in PHASES[::2]:
+        wave = il.RandomFunction(lambda t, a, p=p: a * np.cos(t - p), a=stats.uniform(1, 1e-12))
+        track = {"y": il.Maximum(lambda t, x, p=p: np.cos(t - p))}
+        assert_near(il.expect(wave, "y", 3, track={"y": il.Maximum()}, tol=1e-5, rng=1), 1, 1e-5)
+        counted = il.expect(il.PoissonProcess(0.1), "y", 3, track=track, tol=1e-5, rng=1)
+        assert counted.value == pytest.approx(1, abs=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:All .* paths gave the same value")
+@pytest.mark.parametrize("level", [0.9, 1 - 1e-5], ids=["crossed", "grazed"])
+def test_when_a_smooth_path_meets_a_level(level):
+    for p in PHASES[4:]:
+        track = {"tau": il.HittingTime(level, "X")}
+        e = il.expect(SPRING, "min(tau, t)", 3, x0=[np.cos(p), np.sin(p)], track=track, tol=1e-3, rng=1)
+        assert_near(e, p - np.arccos(level), 1e-3)
+
+
+def test_the_extreme_of_an_indicator():
+    e = il.expect(WIENER, "y", 1, x0=0, track={"y": il.Maximum("X > 0.5")}, tol=0.02, rng=1)
+    assert_near(e, 2 * NORMAL.sf(0.5), 0.02)
+
+
 def test_ruin_between_jumps():
     """Cramér and Lundberg's chance, which is all but reached by this time."""
     reserve = il.SDE.parse("dX = 4*dt - dN", jumps=il.Jumps(2.0, stats.expon()))
-    e = il.expect(reserve, "low < 0", 20, x0=1, track={"low": il.Minimum()}, paths=2000, rng=1)
-    assert_near(e, 0.5 * np.exp(-0.5), 0.02)
+    e = il.expect(reserve, "low < 0", 20, x0=1, track={"low": il.Minimum()}, rng=1)
+    assert_near(e, 0.5 * np.exp(-0.5), 0.002)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +128,19 @@ def test_a_density_in_metres():
 )
 def test_the_slope_at_a_jump_with_no_comparison(payoff, truth):
     assert_near(il.expect(WIENER, payoff, 1, x0=0, wrt="x0", rng=1).gradient["x0"], truth, 0.06)
+
+
+@pytest.mark.parametrize("step", ["X/sqrt(X^2)", "tanh(1e7*X)", "min(max(1e6*X, -1), 1)"])
+@pytest.mark.parametrize(("height", "x0"), [(1e-2, 0), (1e-5, 2.5)])
+def test_the_slope_at_a_small_jump(step, height, x0):
+    e = il.expect(WIENER, f"X + {height}*{step}", 1, x0=x0, wrt="x0", rng=1)
+    assert_near(e.gradient["x0"], 1 + 2 * height * NORMAL.pdf(x0), 0.05 * height)
+
+
+def test_a_small_jump_among_kinks_and_bends():
+    payoff = "max(S - 100, 0) + sqrt(S) + c*atan(1/(S - 120))"
+    slopes = [il.expect(GBM, payoff, 1, x0=100, params={"c": c}, wrt="x0", rng=1) for c in (0, 1e-3)]
+    assert [e.gradient["x0"].reductions for e in slopes] == [("pathwise",), ("differences",)]
 
 
 def test_the_slope_in_where_a_drift_turns():

@@ -14,7 +14,7 @@ from options import (
     assert_near,
     heston_call,
 )
-from scipy import stats
+from scipy import integrate, stats
 
 import itolab as il
 
@@ -95,6 +95,39 @@ def test_bonds(noise, truth):
 def test_merton():
     model = il.models.Merton(mu=0.05, sigma=0.2, lam=1, jump_mean=-0.1, jump_std=0.15)
     assert_near(il.expect(model, "exp(-mu)*max(S - 100, 0)", 1, x0=100, tol=0.02, rng=1), 12.7612885936, 0.02)
+
+
+def test_the_lowest_price_under_merton():
+    """Spitzer's identity: the mean minimum of a Lévy process is the integral of ``E min(X, 0)/t``."""
+    drift, counts = 0.03 - 2 * np.expm1(-0.1 + 0.15**2 / 2), np.arange(40)
+
+    def integrand(t):
+        mean, spread = drift * t - 0.1 * counts, np.sqrt(0.04 * t + 0.15**2 * counts)
+        below = mean * stats.norm.cdf(-mean / spread) - spread * stats.norm.pdf(mean / spread)
+        return stats.poisson.pmf(counts, 2 * t) @ below / t
+
+    model, times = il.models.Merton(mu=0.05, sigma=0.2, lam=2, jump_mean=-0.1, jump_std=0.15), [0.3, 2]
+    e = il.expect(model, "log(low)", times, x0=1, track={"low": il.Minimum()}, tol=5e-4, rng=1)
+    assert_near(e, [integrate.quad(integrand, 0, t)[0] for t in times], 5e-4)
+    assert not e.bias.any()
+
+
+@pytest.mark.parametrize(
+    ("text", "x0", "level"),
+    [
+        ("dX = dt + 0.8*dW - dN", 0, 2),
+        ("dX = -dt + 0.8*dW + dN", 0, -2),
+        ("dX = 1.32*X*dt + 0.8*X*dW + X*dN", -1, -(np.e**2)),
+    ],
+)
+def test_a_passage_time_between_jumps(text, x0, level):
+    """Jumps away from the level leave no overshoot, so ``E exp(-ψ(u) τ) = exp(-2u)`` by optional stopping."""
+    size = np.expm1(-0.3) if x0 else 0.3
+    model, rate = il.SDE.parse(text, jumps=il.Jumps(1.5, size)), 0.5 + 0.32 * 0.25 + 1.5 * np.expm1(-0.15)
+    e = il.expect(
+        model, f"exp(-{rate}*tau)", 30, x0=x0, track={"tau": il.HittingTime(level)}, paths=30_000, rng=1
+    )
+    assert_near(e, np.exp(-1), 2e-3)
 
 
 def test_crossings_between_long_steps_are_seen():

@@ -12,13 +12,15 @@ import numpy as np
 from itolab.engine.program import Job, Program
 from itolab.engine.residence import allocate_on, module_of, run_on
 from itolab.engine.tangents import moved_by, tangent_of, with_tangents
-from itolab.expr.nodes import INT, Node
-from itolab.expr.walk import dependents
+from itolab.expr import loops
+from itolab.expr.nodes import INT, UNSIZED, Node, symbol
+from itolab.expr.walk import dependents, rewrite
 from itolab.montecarlo.source import Bridge, Draw, Nudge, Sampler, Values
 from itolab.random.philox import LANE
 from itolab.random.seeds import derive_key
 
 _BREAKS = frozenset({"lt", "le", "eq", "ne", "floor", "rint", "copysign", "bitcast", "call", "while"})
+_SLIDE, _OFFSETS = symbol("$slide"), symbol("$offsets", size=UNSIZED)
 
 
 def _is_break(node: Node) -> bool:
@@ -32,6 +34,23 @@ def _noisy_breaks(program: Program) -> list[Node]:
     return [node for node in noisy if _is_break(node) and node.args[0].kind is not INT]
 
 
+@functools.lru_cache(maxsize=32)
+def _slid(program: Program, arguments: frozenset[Node]) -> Program:
+    """In each lane, the arguments have gone at their speeds for that lane's offset."""
+    offset = _SLIDE + loops.gather(_OFFSETS, LANE)
+
+    def rule(node: Node, args: list[Node]) -> Node | None:
+        if node.op == "gather" and args[0] in arguments:
+            return loops.gather(*args) + loops.gather(_speed(args[0]), args[1]) * offset
+        return node + _speed(node) * offset if node in arguments and node.size is None else None
+
+    return program.transformed(lambda roots: rewrite(roots, rule))
+
+
+def _speed(argument: Node) -> Node:
+    return symbol(f"{argument.attr} speed", argument.kind, argument.size)
+
+
 class ProgramSampler(Sampler):
     """Runs a program whose record ``values`` has a slot for each time: the payoff, then the controls.
 
@@ -40,6 +59,8 @@ class ProgramSampler(Sampler):
 
     block_arguments: Callable[[Draw], Mapping[str, Any]]
     """The arguments that differ from block to block. It travels to workers, so it holds no source."""
+
+    _sliding: frozenset[Node] = frozenset()
 
     def __init__(self, arguments: Mapping[str, Any], steps: int, times: int, size: int) -> None:
         self.arguments, self._steps, self._times, self._size = arguments, steps, times, size
@@ -62,6 +83,8 @@ class ProgramSampler(Sampler):
 
     def execute(self, draw: Draw, more: Mapping[str, Any], *, seen: bool = False) -> dict[str, np.ndarray]:
         program, paths = self.program(draw), len(draw.paths)
+        if self._sliding:
+            program = _slid(program, self._sliding)
         if self._directions:
             program = with_tangents(program, self._directions, "values")
         device = None if seen else draw.device
@@ -113,6 +136,19 @@ class ProgramSampler(Sampler):
         other.arguments, other._directions = {**self.arguments, **tangents}, tuple(map(tuple, speeds))
         other.rows, other.cost = self.rows * (1 + len(nudges)), self.cost * (1 + 0.4 * len(nudges))
         return other
+
+    def slides(self, nudges: Sequence[Nudge]) -> list[Callable[[np.ndarray], np.ndarray]]:
+        speeds, other = [self._speeds(nudge) for nudge in nudges], copy.copy(self)
+        other._sliding, other._directions = frozenset().union(*speeds), ((_SLIDE,),)
+        still = {node: 0 * np.asarray(self.arguments[node.attr]) for node in other._sliding}
+
+        def slide(own: Mapping[Node, Any], offsets: np.ndarray) -> np.ndarray:
+            other.arguments = {**self.arguments, _SLIDE.attr: 0.0, tangent_of(_SLIDE, 0).attr: 1.0}
+            other.arguments |= {_speed(node).attr: speed for node, speed in {**still, **own}.items()}
+            other.arguments[_OFFSETS.attr] = offsets
+            return other(Draw(0, range(len(offsets)))).parts
+
+        return [functools.partial(slide, each) for each in speeds]
 
 
 class _Detached(ProgramSampler):

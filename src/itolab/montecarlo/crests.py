@@ -14,7 +14,8 @@ _DEVIATIONS = 4
 
 
 def first_crest(height: Node) -> dict[str, Node]:
-    return dict.fromkeys(("h", "slope1", "slope2", "slope3", "room"), ZERO) | {"peak": height, "point": height}
+    zeros = dict.fromkeys(("steps", "h", "slope1", "slope2", "slope3", "room"), ZERO)
+    return zeros | {"peak": height, "point": height}
 
 
 def next_crest(
@@ -29,11 +30,13 @@ def next_crest(
     vertex = first + offset * (tilt - 0.5 * bend * offset)
     # A kink lies where the chords on either side meet, unless the path was already bending.
     late, early, prior = (ops.maximum(a - b, 0) for a, b in zip(earlier, [slope, *earlier], strict=False))
-    corner = first + before * ((earlier[0] + early) * late / (early + late + _TINY) - earlier[0] - 0.5 * prior)
+    rise = (earlier[0] + early) * late / (early + late + _TINY) - earlier[0] - 0.5 * prior
+    corner = first + before * ops.select(old["steps"] < len(earlier), 0, rise)
     # Both overshoot at a jump or in noise, so they may add only what two steps in a row have each moved.
     rises = earlier[0] * before, last - first
     stride = ops.maximum(ops.minimum(*rises), -ops.maximum(*rises)) - _DEVIATIONS * ops.sqrt(variance)
     new = {
+        "steps": old["steps"] + 1,
         "h": h,
         "slope1": slope,
         "slope2": earlier[0],

@@ -29,7 +29,7 @@ def watched_panels(problem: Problem, payoff: Payoff, knots: np.ndarray, count: i
     if not watches:
         return knots, count
     (start, end), widest = problem.span, np.diff(knots).max()
-    if problem.equation.stated.jumps and any(watch.kind in ("extreme", "hit") for watch in watches):
+    if problem.equation.stated.jumps and payoff.seeks_events:
         # A step gathers its jumps at its ends, which hides what lay between them.
         rates = [term.rate for term in problem.equation.stated.jumps]
         rate = np.nan_to_num(problem.evaluate(rates, knots, problem.start[:1])).sum(axis=1).max()

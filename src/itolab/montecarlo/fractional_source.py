@@ -18,7 +18,7 @@ from itolab.montecarlo.estimate import Estimate
 from itolab.montecarlo.expectation import Task, estimate, one_value_each
 from itolab.montecarlo.payoff import Question
 from itolab.montecarlo.schedule import Schedule, wanted_times
-from itolab.montecarlo.sde_program import Design, payoff_program, watchers_of
+from itolab.montecarlo.sde_program import payoff_program, watchers_of
 from itolab.montecarlo.sde_source import SdeSampler, SdeSource, split_params
 from itolab.montecarlo.source import TILE, Bridge, Draw, Nudge
 from itolab.random.seeds import derive_key
@@ -49,6 +49,8 @@ def expect_fractional(
 class FractionalSource(SdeSource):
     """Trackers take the paths as straight between the steps, and the levels show what that misses."""
 
+    is_brownian = False
+
     def __init__(
         self,
         model: Any,
@@ -76,9 +78,6 @@ class FractionalSource(SdeSource):
         self.schedule = Schedule(*self._times, self.payoff.dates)
         if dt is not None:
             self.schedule = Schedule(*self._times, self.payoff.dates, even_step(self.schedule.edges, dt))
-
-    def _design(self, is_even: bool, steps: int = 0, terms: int | None = None) -> Design:
-        return super()._design(is_even)._replace(is_brownian=False)
 
     def sampler(self, level: int, *, coupled: bool = False) -> SdeSampler:
         return _FractionalSampler(self, level, coupled)

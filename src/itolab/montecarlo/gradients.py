@@ -7,7 +7,8 @@ be biased, often to zero, so five values of the quantity share the noise, and a 
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from itolab.core.errors import DivergenceError
 from itolab.engine.residence import beside
 from itolab.montecarlo.estimator import Estimator
+from itolab.montecarlo.hidden_jumps import misses_change
 from itolab.montecarlo.source import Bridge, Draw, Nudge, Sampler, Source, Values
 from itolab.montecarlo.tally import variances
 from itolab.montecarlo.tuning import pilot_size
@@ -29,7 +31,7 @@ _STENCILS = {
 _NUDGE = 1e-6
 _BIAS_OF_CHECK = 0.3
 _MOST_KNOBS = 256
-_PROBES, _BISECTIONS = 1024, 8
+_PROBES = 512
 
 
 @dataclass(eq=False)
@@ -86,7 +88,7 @@ class WithGradient(Source):
             raise ValueError(f"wrt names {len(self.knobs):,} numbers, and the most is {_MOST_KNOBS}")
         base = source.sampler(0)
         smooth = [knob for knob in self.knobs if self._seems_smooth(knob, base)]
-        self.smooth = self._verified(smooth, base, min(pilot_size(base, paths / 16), _PROBES))
+        self.smooth = self._verified(smooth, base, min(pilot_size(base, paths / 256), _PROBES))
         self.rough = [knob for knob in self.knobs if knob not in self.smooth]
         self.knobs = [*self.smooth, *self.rough]
         for knob in self.rough:
@@ -109,59 +111,27 @@ class WithGradient(Source):
         return not knob.side and base.is_smooth(_nudge(knob, 0, False))
 
     def _verified(self, knobs: list[Knob], base: Sampler, count: int) -> list[Knob]:
-        """Those whose derivative matches a tiny difference, which chaos would spoil, and hides no jump."""
-        if not knobs:
-            return []
-        nudges, draw = [_nudge(knob, 0, False) for knob in knobs], Draw(0, range(count))
+        """Those whose derivative matches a tiny difference, and hides no jump."""
+        slides = base.slides([_nudge(knob, 0, False) for knob in knobs]) if knobs else []
         with np.errstate(all="ignore"):
-            value, *slopes = base.differentiated(nudges)(draw).parts
-
-            def agrees(slope: np.ndarray, nudge: Nudge) -> bool:
-                change = (nudge.above(draw).parts[0] - nudge.below(draw).parts[0]) / nudge.distance
-                slack = (
-                    1e-3 * np.abs(slope) + 1e-11 * np.abs(value).max(axis=-1, keepdims=True) / nudge.distance
-                )
-                return bool((np.abs(change - slope) <= slack).mean(axis=-1).min() > 0.9)
-
             return [
                 knob
-                for knob, slope, nudge in zip(knobs, slopes, nudges, strict=True)
-                if agrees(slope, nudge) and not self._hides_a_jump(knob, value, slope, draw)
+                for knob, slide in zip(knobs, slides, strict=True)
+                if _matches(_nudge(knob, 0, False), *slide(np.zeros(count)))
+                and not misses_change(slide, float(knob.centre[knob.index]), count, self._room(knob))
             ]
 
-    def _hides_a_jump(self, knob: Knob, value: np.ndarray, slope: np.ndarray, draw: Draw) -> bool:
-        """As ``atan(1/x)`` and a very steep ramp do, with no comparison in the graph to show it.
+    def _room(self, knob: Knob) -> Callable[[float], float]:
+        def allowed(change: float) -> float:
+            """Well short of the end of its range, where the model may be singular."""
+            for _ in range(40):
+                with suppress(ValueError):
+                    knob.moved(self._source, 1.5 * change)
+                    break
+                change /= 2
+            return change
 
-        A path that moves further than any slope explains is followed by bisection.
-        """
-
-        def at(change: float) -> np.ndarray:
-            try:
-                return knob.moved(self._source, change).sampler(0)(draw).parts[0]
-            except ValueError:
-                return value
-
-        spread, steepest = value.std(axis=-1, keepdims=True), np.abs(slope).max(axis=-1, keepdims=True)
-        reaches = (0.1 * spread / np.sqrt((slope**2).mean(axis=-1, keepdims=True)))[spread > 0]
-        if not len(reaches):
-            return False
-        # Where there is no slope, nothing says how far to move.
-        is_flat = not reaches.min() < 1e6 * (knob.size or 1)
-        widths = (knob.size or 1) * 10.0 ** np.arange(-3, 10, 2) if is_flat else [reaches.min()]
-        for width in widths:
-            moved = at(width)
-            excess = np.nan_to_num((np.abs(moved - value) - 3 * width * steepest) / spread, posinf=0)
-            if excess.max() > 0.1:
-                break
-        else:
-            return False
-        worst = np.unravel_index(excess.argmax(), excess.shape)
-        ends = [(0.0, value[worst]), (width, moved[worst])]
-        for _ in range(_BISECTIONS):
-            middle = (ends[0][0] + ends[1][0]) / 2
-            height = at(middle)[worst]
-            ends[int(abs(height - ends[1][1]) < abs(height - ends[0][1]))] = middle, height
-        return bool(abs(ends[1][1] - ends[0][1]) > 0.1 * abs(moved[worst] - value[worst]))
+        return allowed
 
     def _choose_width(self, knob: Knob, base: Sampler, paths: float) -> None:
         """As wide as the checks allow, since the variance at a jump falls with the width."""
@@ -225,6 +195,13 @@ class WithGradient(Source):
 def _nudge(knob: Knob, level: int, coupled: bool) -> Nudge:
     below, above = (source.sampler(level, coupled=coupled) for source in knob.sources)
     return Nudge(below, above, 2 * knob.nudge)
+
+
+def _matches(nudge: Nudge, value: np.ndarray, slope: np.ndarray) -> bool:
+    """A formula's own case for one value of a parameter, such as a rate of zero, has the wrong derivative."""
+    below, above = (side(Draw(0, range(value.shape[-1]))).parts[0] for side in nudge[:2])
+    slack = 1e-3 * np.abs(slope) + 1e-11 * np.abs(value).max(axis=-1, keepdims=True) / nudge.distance
+    return bool((np.abs((above - below) / nudge.distance - slope) <= slack).mean(axis=-1).min() > 0.9)
 
 
 def _is_lost(nudge: Nudge) -> bool:

@@ -144,6 +144,7 @@ class JumpSource(Source):
         self.has_pieces = any(varies_between_events(watch, run.motion) for watch in payoff.watches)
         self.order = 2 if self._leap or self.has_pieces else math.inf
         self.shape, self.control_means = payoff.shape, payoff.control_means
+        self.seeks_events = payoff.seeks_events
         sources = [*payoff.x.parts(), *(watch.value for watch in payoff.watches)]
         varies = [depends_on([column], sources) for column in payoff.columns[: payoff.size]]
         self.may_vary = np.outer((times > t0) | (len(rows) > 1), varies)

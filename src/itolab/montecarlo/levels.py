@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from itolab.montecarlo.source import Source
 from itolab.montecarlo.terms import Term, reduce_variance
 
 BIAS_SHARE = 0.5
@@ -33,12 +34,14 @@ class Verdict(NamedTuple):
         return np.sqrt(np.maximum(self.bias**2 - self.noise**2, self.bias**2 / 4))
 
 
-def judge(earlier: Term, later: Term, order: float, *, may_extrapolate: bool) -> Verdict:
+def judge(earlier: Term, later: Term, source: Source, *, may_extrapolate: bool) -> Verdict:
     """The weak order is trusted for extrapolation only where the two differences confirm it."""
     a, b = earlier.tally.mean, later.tally.mean
-    noise_a, noise_b, ratio = np.sqrt(earlier.variance()), np.sqrt(later.variance()), 2.0**order
+    noise_a, noise_b, ratio = np.sqrt(earlier.variance()), np.sqrt(later.variance()), 2.0**source.order
     is_clear = (np.abs(a) > 4 * noise_a) & (np.abs(b) > 3 * noise_b) & (a * b > 0)
-    is_confirmed = is_clear & (np.abs(a - ratio * b) <= 0.2 * np.abs(a)) & may_extrapolate
+    # Where all paths meet an event at one time, the bias follows its place in the step, and no power of the step.
+    is_erratic = source.seeks_events & (later.tally.path_variance < 0.1 * b * b)
+    is_confirmed = is_clear & (np.abs(a - ratio * b) <= 0.2 * np.abs(a)) & ~is_erratic & may_extrapolate
     with np.errstate(all="ignore"):
         seen = np.where(
             is_clear, np.clip((np.abs(a) + noise_a) / np.abs(b), min(ratio, 2**0.4), ratio), ratio
@@ -62,7 +65,7 @@ def judge(earlier: Term, later: Term, order: float, *, may_extrapolate: bool) ->
 def settle(
     differences: list[Term],
     new_level: Callable[[], Term],
-    order: float,
+    source: Source,
     tolerance: np.ndarray,
     *,
     may_extrapolate: bool,
@@ -79,7 +82,7 @@ def settle(
         while len(differences) < 2:
             differences.append(new_level())
         pair = differences[-2:]
-        verdict = judge(pair[0], pair[1], order, may_extrapolate=may_extrapolate)
+        verdict = judge(pair[0], pair[1], source, may_extrapolate=may_extrapolate)
         bias, noise = verdict.bias[0], verdict.noise[0]
         is_vague = (noise > resolution) & (bias + 2 * noise > limit)
         is_surely_large = (bias - 3 * noise > limit).any()

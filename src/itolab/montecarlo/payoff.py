@@ -118,6 +118,7 @@ class Payoff:
         self.control_means = np.hstack(means).ravel()
         used = set(symbols_in(self.columns))
         self.watches = [w._replace(threshold=self._threshold(w)) for w in self.watches if w.value in used]
+        self.seeks_events = any(w.dates is None and w.kind in ("extreme", "hit") for w in self.watches)
         self.uses_state = not used.isdisjoint(self.x.parts())
 
     def _threshold(self, watch: Watch) -> Node | None:

@@ -73,6 +73,8 @@ def split_params(
 class SdeSource(Source):
     """``extra`` holds the parameters that are not the model's. Call `plan` before asking for samplers."""
 
+    is_brownian = True
+
     def __init__(
         self,
         model: SDE,
@@ -107,6 +109,7 @@ class SdeSource(Source):
         first = problem.start[0, :_FEW_STATES].tolist()
         payoff.values.update((node.attr, x) for node, x in zip(shared_start(len(first)), first, strict=True))
         self.shape, self.control_means = payoff.shape, payoff.control_means
+        self.seeks_events = payoff.seeks_events
         self.starts = ("x0", *problem.states[:8])
         self._push = (
             None
@@ -216,6 +219,7 @@ class SdeSource(Source):
             not self.has_random_start and bool(problem.start.min() > 0),
             self.has_random_start,
             only_hits and not payoff.uses_state and self.times == 1 and steps >= _LONG_RUN,
+            self.is_brownian,
             shares_start=len(problem.start) == 1 and 1 < problem.equation.size <= _FEW_STATES,
         )
 

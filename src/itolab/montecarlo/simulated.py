@@ -44,6 +44,8 @@ _REPLAY = Scheme("exact", "paths that are given", {}, math.inf, _next_point)
 class SimulatedSource(SdeSource):
     """The paths are taken as straight between their points, and the levels show what that misses."""
 
+    is_brownian = False
+
     def __init__(
         self,
         process: Any,

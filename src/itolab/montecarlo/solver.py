@@ -110,7 +110,7 @@ class Solver:
             )
         if self.trouble and total.bias is None and len(self.differences) > 1:
             a, b = self.differences[-2:]
-            total = self._sum(self.coarsest, 0, judge(a, b, self._source.order, may_extrapolate=False))
+            total = self._sum(self.coarsest, 0, judge(a, b, self._source, may_extrapolate=False))
         if self.trouble == "budget" and self._request.paths is None:
             growth = self._growth(total)
             self.trouble = (
@@ -192,7 +192,7 @@ class Solver:
             verdict = settle(
                 self.differences,
                 self._new_level,
-                self._source.order,
+                self._source,
                 error,
                 may_extrapolate=False,
                 most_levels=_MOST_LEVELS,
@@ -248,7 +248,7 @@ class Solver:
             verdict = settle(
                 self.differences,
                 self._new_level,
-                self._source.order,
+                self._source,
                 tolerance,
                 may_extrapolate=True,
                 is_final=is_final,

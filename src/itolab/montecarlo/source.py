@@ -106,6 +106,10 @@ class Sampler:
         """With the derivative in each smooth direction as one more part."""
         raise NotImplementedError
 
+    def slides(self, nudges: Sequence[Nudge]) -> list[Callable[[np.ndarray], np.ndarray]]:
+        """For each smooth direction: from how far each of the first paths moves, its payoff and derivative there."""
+        raise NotImplementedError
+
 
 class Nudge(NamedTuple):
     """A direction, as the same sampler slightly below and above, and the distance between the two."""
@@ -123,6 +127,7 @@ class Source:
     shape : of the value at one time.
     times : how many times there are.
     order : the weak order of the steps; infinite if no step leaves a bias.
+    seeks_events : whether a tracker looks for a peak or a crossing between the steps.
     may_vary : ``(times, size)``: where the payoff is not plainly a constant.
     control_means : the known mean of each control.
     model, params, method : for the record.
@@ -135,6 +140,7 @@ class Source:
     model: str
     params: Mapping[str, Any]
     order: float = math.inf
+    seeks_events: bool = False
     control_means: np.ndarray = np.zeros(0)
     method: str | None = None
     starts: Sequence[str] = ()

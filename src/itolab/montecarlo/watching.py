@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from itolab.expr import loops, ops
 from itolab.expr.derivatives import gradient, push_forward
-from itolab.expr.nodes import FALSE, FLOAT, ONE, ZERO, Node, constant
+from itolab.expr.nodes import COMPARISONS, FALSE, FLOAT, ONE, ZERO, Node, constant
 from itolab.expr.tensor import Tensor
-from itolab.expr.walk import depends_on, substitute
+from itolab.expr.walk import dependents, depends_on, substitute
 from itolab.montecarlo.crests import first_crest, next_crest
+from itolab.montecarlo.jump_bridges import across_jumps
 from itolab.montecarlo.payoff import Watch
 from itolab.sde import streams
 from itolab.sde.coefficients import TIME
@@ -61,6 +62,8 @@ class _Followed:
             self._rate = (self._response @ self._response).at()
         self._rate = self._rate if is_brownian else ZERO
         self.has_constant_noise = not depends_on([self._rate], x.parts())
+        steps = (*COMPARISONS, "floor", "rint", "copysign")
+        self.may_step = any(node.op in steps for node in dependents([g], x.parts()))
         # A component whose drift depends on itself alone turns only by noise.
         others = [TIME, *(part for part in x.parts() if part is not g)]
         self.may_turn = (
@@ -116,22 +119,23 @@ class Watchers:
         ]
         self._hits = [watch for watch in continuous if watch.kind == "hit"]
         self.barrier: tuple[Watch, _Followed] | None = None
-        self.order: float = 1 if self.bridges else 2 if self.sums else math.inf
-        if is_brownian and len(continuous) == 1 and self.bridges and dynamics.scheme in (CONSTANT, GEOMETRIC):
-            (followed,) = self._extremes
-            if (
-                followed.component is not None
-                and followed.has_constant_noise
-                and not dynamics.equation.stated.jumps
-            ):
+        # No bridge follows a g that has steps.
+        orders = [1 / (1 + each.may_step) for each in self._extremes]
+        self.order = min([math.inf, *orders, *(2 / (1 + each.may_step) for each in self._integrands)])
+        self.follows_jumps = False
+        if (
+            is_brownian
+            and len(self.bridges) == 1
+            and not self.sums
+            and dynamics.scheme in (CONSTANT, GEOMETRIC)
+        ):
+            (followed,), (watch, *others) = self._extremes, continuous
+            if followed.component is not None and dynamics.equation.stated.jumps:
+                self.order, self.follows_jumps = math.inf, True
+            elif followed.component is not None and followed.has_constant_noise and not others:
                 self.order = math.inf
-                if continuous[0].threshold is not None and not dynamics.equation.domain:
-                    self.barrier, self.bridges, self._extremes, self._hits = (
-                        (continuous[0], followed),
-                        [],
-                        [],
-                        [],
-                    )
+                if watch.threshold is not None and not dynamics.equation.domain:
+                    self.barrier, self.bridges, self._extremes, self._hits = (watch, followed), [], [], []
 
     def _bridge_of(self, watch: Watch) -> tuple[int, _Followed]:
         number = self.bridges.index((watch.g, watch.side))
@@ -199,9 +203,22 @@ class Watchers:
             memory[f"sum{k}"] += (memory[f"integrand{k}"] + value) * (0.5 * h)
             memory[f"spread{k}"] += ops.times(followed.rate(move.t, move.stages[0]), h * h * h / 12)
             memory[f"integrand{k}"] = value
-        for k in range(len(self.bridges)):
-            self._cross(memory, k, move)
+        if self.follows_jumps:
+            self._cross_jumps(memory, move)
+        else:
+            for k in range(len(self.bridges)):
+                self._cross(memory, k, move)
         return memory
+
+    def _cross_jumps(self, memory: Memory, move: Move) -> None:
+        (followed,), ((_, side),), equation = self._extremes, self.bridges, self.dynamics.equation
+        assert followed.component is not None
+        rate = equation.unconfined.variance(move.t, Tensor.full(equation.x.shape, 1.0)).at(followed.component)
+        names, levels = ["top0", *(w.value.attr for w in self._hits)], [*map(self._height, self._hits)]
+        top, *times = across_jumps(
+            self.dynamics, move, (followed.component, side, rate), levels, [memory[name] for name in names]
+        )
+        memory.update(zip(names, [self._confined(top, followed, side, move)[0], *times], strict=True))
 
     def _cross(self, memory: Memory, number: int, move: Move) -> None:
         """Sample how high the bridge rose, and when it first met each level."""
@@ -217,7 +234,7 @@ class Watchers:
         exponential = w.bridge_exponential(
             stream, constant(0, w.index.kind), lambda dW: (response @ dW).at(), early
         )
-        top = start + bridge_maximum(end - start, variance, exponential)
+        top = bridged = start + bridge_maximum(end - start, variance, exponential)
         if followed.may_turn:
             name = f"crest{number}."
             past = {key.removeprefix(name): value for key, value in memory.items() if key.startswith(name)}
@@ -242,6 +259,9 @@ class Watchers:
 
             is_open = old >= math.inf
             (new,) = loops.only_where(is_open & (top >= level), time, [old])
+            if followed.may_turn:
+                # Only a crest met the level. A third is on no later grid, so the levels show how vague that time is.
+                new = ops.select(is_open & (top >= level) & (bridged < level), t + w.h / 3, new)
             if wall_time is not None:
                 new = ops.select(
                     is_open & (ops.equal(top, level) | (new > wall_time)),

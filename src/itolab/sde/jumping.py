@@ -7,6 +7,7 @@ numbered by the jump and not by the step, so a seed gives the same jumps at any 
 import functools
 import math
 import operator
+from collections.abc import Callable, Sequence
 
 from itolab.expr import loops, ops
 from itolab.expr.nodes import INT, Node, constant
@@ -40,11 +41,23 @@ def first_memory(equation: Equation) -> dict[str, Node]:
 
 def jump(equation: Equation, state: State, t: Node, length: Node) -> State:
     """Let only the jumps act from ``t`` on. Rates follow the state, and are taken at the middle time."""
+    return jump_after(equation, state, t, length, lambda count, wait, x: (x, []), [])[0]
+
+
+def jump_after(
+    equation: Equation,
+    state: State,
+    t: Node,
+    length: Node,
+    waiting: Callable[..., tuple[Tensor, list[Node]]],
+    notes: Sequence[Node],
+) -> tuple[State, Sequence[Node]]:
+    """Before each jump, ``waiting(jumps so far, wait, x, *notes)`` gives the state and the notes anew."""
     terms = equation.confined.jumps
     sources = range(len(terms))
 
     def unpack(carried: tuple[Node, ...]) -> tuple[Node, list[Node], list[Node], Tensor]:
-        left, *rest = carried
+        left, *rest = carried[len(notes) :]
         x = Tensor.from_parts(rest[2 * len(terms) :], state.x.shape)
         return left, rest[: len(terms)], rest[len(terms) : 2 * len(terms)], x
 
@@ -63,22 +76,23 @@ def jump(equation: Equation, state: State, t: Node, length: Node) -> State:
         left, clocks, counts, x = unpack(carried)
         speeds = rates(x)
         waits = [clock / rate for clock, rate in zip(clocks, speeds, strict=True)]
-        wait, y = functools.reduce(ops.minimum, waits), x
-        at = {TIME: t + (length - left + wait), **equation.x.matching(x)}
+        wait = functools.reduce(ops.minimum, waits)
+        y, noted = waiting(ops.total(counts), wait, x, *carried[: len(notes)])
+        at = {TIME: t + (length - left + wait), **equation.x.matching(y)}
         for k in sources:
             fires = waits[k] <= wait
             change = terms[k].change.substituted(at | _normals(k, counts[k], terms[k].change)).thaw()
             y = elementwise(ops.select, fires, y + change, y)
             counts[k] = counts[k] + ops.cast(fires, INT)
             clocks[k] = ops.select(fires, _wait(k, counts[k]), clocks[k] - speeds[k] * wait)
-        return [left - wait, *clocks, *counts, *y.parts()]
+        return [*noted, left - wait, *clocks, *counts, *y.parts()]
 
     names = [f"{kind}{k}" for kind in ("clock", "jumps") for k in sources]
-    start = [length, *(state.memory[name] for name in names), *state.x.parts()]
+    start = [*notes, length, *(state.memory[name] for name in names), *state.x.parts()]
     ended = loops.while_loop(is_due, fire, start, cap=_MOST_JUMPS_IN_A_STEP)
     left, clocks, counts, x = unpack(ended)
     clocks = [clock - rate * left for clock, rate in zip(clocks, rates(x), strict=True)]
     # A clock below zero means a rate that exploded.
     is_sound = functools.reduce(operator.and_, [clock >= -1e-9 for clock in clocks])
     memory = {**state.memory, **dict(zip(names, [*clocks, *counts], strict=True))}
-    return State(elementwise(ops.select, is_sound, x, math.nan), memory)
+    return State(elementwise(ops.select, is_sound, x, math.nan), memory), ended[: len(notes)]

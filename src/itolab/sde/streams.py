@@ -12,6 +12,9 @@ TREE = 3
 INTEGRALS = 4
 """The area of all the bridges under a tracked integral."""
 
+WAITS = 8
+"""Eight streams for the bridges between an exact step's jumps."""
+
 SQUARE_ROOT = 16
 """Gamma and Poisson variates."""
 
