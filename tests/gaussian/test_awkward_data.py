@@ -17,27 +17,64 @@ K = il.kernels
 DAYS = pd.Series(np.sin(np.arange(20.0)), pd.date_range("2024-03-01", periods=20, tz="UTC"))
 
 
-def matern52_given(t, y, s):
-    """The posterior's mean and covariance, with 60 digits."""
+def matern52(r):
+    x = mpmath.sqrt(5) * abs(r)
+    return (1 + x + x * x / 3) * mpmath.exp(-x)
+
+
+def given(kernel, t, y, s):
+    """The posterior's mean and covariance and the log-likelihood, with 100 digits."""
 
     def matrix(rows, columns):
-        x = [[mpmath.sqrt(5) * abs(mpmath.mpf(a) - mpmath.mpf(b)) for b in columns] for a in rows]
-        return mpmath.matrix([[(1 + r + r * r / 3) * mpmath.exp(-r) for r in row] for row in x])
+        return mpmath.matrix([[kernel(mpmath.mpf(a) - mpmath.mpf(b)) for b in columns] for a in rows])
 
-    with mpmath.workdps(60):
-        gain = matrix(s, t) * matrix(t, t) ** -1
-        parts = gain * mpmath.matrix(y.tolist()), matrix(s, s) - gain * matrix(t, s)
+    with mpmath.workdps(100):
+        own, values = matrix(t, t), mpmath.matrix(y.tolist())
+        gain = matrix(s, t) * own**-1
+        penalty = values.T * own**-1 * values + mpmath.log(mpmath.det(2 * mpmath.pi * own))
+        parts = gain * values, matrix(s, s) - gain * matrix(t, s), -penalty / 2
         return [np.array(part.tolist(), float).squeeze() for part in parts]
 
 
-@pytest.mark.parametrize(("spacing", "error"), [(1e-3, 1e-9), (1e-4, 5e-8), (1e-5, 5e-6)])
-def test_exact_values_that_nearly_coincide_keep_their_digits(spacing, error):
-    t, s = np.array([-3, *spacing * np.arange(4), 2]), np.array([-4, -1, -0.1, 0.3, 1, 4])
-    mean, covariance = matern52_given(t, np.sin(t + 0.3), s)
-    post = il.condition(K.Matern52(1, 1), np.sin(t + 0.3), t=t)
-    assert_allclose(post.mean(s), mean, atol=error)
-    assert_allclose(post.var(s), covariance.diagonal(), atol=error)
-    assert_allclose(post.covariance(s), covariance, atol=error)
+def cluster(spacing):
+    t = np.array([-3, *spacing * np.arange(4), 2])
+    return t, np.sin(t + 0.3), np.array([-4, -1, -0.1, 0.3, 1, 4])
+
+
+@pytest.mark.parametrize("spacing", [1e-3, 1e-4, 1e-5, 1e-6])
+def test_exact_values_that_nearly_coincide_keep_their_digits(spacing):
+    t, y, s = cluster(spacing)
+    mean, covariance, loglik = given(matern52, t, y, s)
+    post = il.condition(K.Matern52(1, 1), y, t=t)
+    assert_allclose(post.mean(s), mean, atol=1e-9)
+    assert_allclose(post.var(s), covariance.diagonal(), atol=1e-9)
+    assert_allclose(post.covariance(s), covariance, atol=1e-9)
+    assert il.loglik(K.Matern52(1, 1), y, t=t) == pytest.approx(loglik, abs=1e-9)
+
+
+@pytest.mark.parametrize("method", ["kalman", "dense"])
+@pytest.mark.parametrize(
+    ("kernel", "exact"),
+    [(K.Matern52(1, 1), matern52), (K.SquaredExponential(1, 1), lambda r: mpmath.exp(-r * r / 2))],
+    ids=["matern", "smooth"],
+)
+def test_a_cluster_is_right_or_refused(kernel, exact, method):
+    refusals = {}
+    for spacing in 0.1, 1e-2, 1e-3, 1e-5, 1e-7, 1e-9:
+        t, y, s = cluster(spacing)
+        mean, covariance, loglik = given(exact, t, y, s)
+        for name, truth in ("mean", mean), ("var", covariance.diagonal()), ("loglik", loglik):
+            try:
+                verb = il.loglik if name == "loglik" else il.condition
+                found = verb(kernel, y, t=t, method=method)
+                found = found if name == "loglik" else getattr(found, name)(s)
+            except ValueError as error:
+                refusals[spacing, name] = str(error)
+            else:
+                assert_allclose(found, truth, atol=1e-2 if name == "loglik" else 1e-4)
+    assert all("rounding decides" in message for message in refusals.values())
+    assert max(refusals)[0] < 0.1
+    assert (1e-7, "loglik") in refusals
 
 
 def test_a_cluster_may_span_segments(monkeypatch):
@@ -45,13 +82,12 @@ def test_a_cluster_may_span_segments(monkeypatch):
     whole = il.condition(K.Matern52(1, 1), np.sin(t), t=t).var(s)
     monkeypatch.setattr(filtering, "SEGMENT_NUMBERS", 1)
     assert_allclose(il.condition(K.Matern52(1, 1), np.sin(t), t=t).var(s), whole, atol=1e-7)
-    assert_allclose(whole[:2], matern52_given(t[:12], np.sin(t[:12]), s)[1].diagonal()[:2], atol=1e-6)
+    assert_allclose(whole[:2], given(matern52, t[:12], np.sin(t[:12]), s)[1].diagonal()[:2], atol=1e-6)
 
 
 def test_the_dense_method_owns_up_to_its_rounding():
-    t = np.array([-3, 0, 1e-3, 2e-3, 3e-3, 2])
-    with pytest.warns(il.AccuracyWarning, match="rounding may have moved"):
-        dense = il.loglik(K.Matern52(1, 1), np.sin(t), t=t, method="dense")
+    t = cluster(1e-2)[0]
+    dense = il.loglik(K.Matern52(1, 1), np.sin(t), t=t, method="dense")
     assert abs(dense - il.loglik(K.Matern52(1, 1), np.sin(t), t=t)) < dense.rounding < 1
     assert "rounding, which is about" in repr(il.condition(K.Matern52(1, 1), np.sin(t), t=t, method="dense"))
 

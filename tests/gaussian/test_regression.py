@@ -260,14 +260,21 @@ def test_independent_normals():
     assert_allclose(found.gradient["variance"], (y @ y / 4 - 1.5) / 2)
 
 
-def test_jitter_is_reported():
+def test_a_singular_matrix_serves_only_what_the_jitter_cannot_move():
     t = np.linspace(0, 5, 50)
     post = il.condition(K.SquaredExponential(), np.sin(t), t)
     assert 0 < post.jitter <= 1e-9
     assert "jitter" in repr(post)
     assert_allclose(post.mean(t[:-1] + 0.05), np.sin(t[:-1] + 0.05), atol=1e-6)
-    with pytest.warns(il.AccuracyWarning, match="singular to rounding"):
-        assert il.loglik(K.SquaredExponential(), np.sin(t), t).jitter == post.jitter
+    assert_allclose([post.mean(30.0), post.var(30.0)], [0, 1], atol=1e-12)
+    assert np.isnan(post.loglik)
+    for question in post.mean, post.var, post.covariance, lambda s: il.simulate(post, s):
+        with pytest.raises(ValueError, match=r"rounding decides the \w+ at t = 7.*about 1e-05"):
+            question([1.0, 7.0])
+    with pytest.raises(ValueError, match="singular to 16 digits"):
+        il.loglik(K.SquaredExponential(), np.sin(t), t)
+    advised = il.condition(K.SquaredExponential(), np.sin(t), t, noise=1e-5)
+    assert np.isfinite([advised.loglik, *advised.mean(np.arange(9)), *advised.var(np.arange(9))]).all()
 
 
 @pytest.mark.parametrize("method", ["kalman", "dense"])

@@ -15,8 +15,8 @@ class LogLikelihood(float):
         were already certain, do not count.
     error : the error of an approximate state-space form, as a share of the kernel's variance; else 0.
     standard_error : the Monte Carlo error of a particle filter; else 0.
-    jitter : the variance that had to be added to each observation; usually 0.
-    rounding : about how far rounding may have moved a dense method's value.
+    jitter : the variance that a fit had to add to each observation; usually 0.
+    rounding : about how far rounding may have moved the value, where that could be noticed.
     gradient : if asked for, the derivative in each parameter by name, and in ``noise`` if that was given.
     """
 

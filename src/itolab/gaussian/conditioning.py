@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from itolab.core.errors import AccuracyWarning, warn
+from itolab.gaussian.last_digits import determined
 from itolab.gaussian.likelihood import KernelLikelihood, LogLikelihood, SDELikelihood, centred
 from itolab.gaussian.linear_sde import LinearSDE
 from itolab.gaussian.observations import Observations, no_observations, read_column, read_observations
@@ -15,8 +15,6 @@ from itolab.sde.model import SDE
 from itolab.sde.start import is_law
 
 Params = Mapping[str, Any] | None
-
-_NOTICEABLE = 1e-2
 
 
 def loglik_gaussian(
@@ -36,25 +34,15 @@ def loglik_gaussian(
         if gradient:
             raise ValueError("a posterior has no gradient; take that of its prior, with all of the data")
         options: dict[str, Any] = {"observe": observe, "method": method, "params": params, "threads": threads}
-        both = condition_gaussian(process, y, t=t, dt=dt, noise=noise, **options).loglik
+        whole = condition_gaussian(process, y, t=t, dt=dt, noise=noise, **options)
+        both = whole.loglik
         result = LogLikelihood.of(both - process.loglik, **vars(both))
         result.observations -= process.loglik.observations
-    else:
-        process = _prior(process, params, observe)
-        result = KernelLikelihood(process, read_column(y, t, dt, noise), method, threads)(gradient=gradient)
-    if result.jitter:
-        warn(
-            f"the covariance matrix is singular to rounding, so a variance of {result.jitter:.1e} was added to each "
-            "observation, and the log-likelihood depends on it; give noise=",
-            AccuracyWarning,
-        )
-    elif result.rounding > _NOTICEABLE:
-        warn(
-            f"the covariance matrix is nearly singular, so rounding may have moved the log-likelihood by "
-            f"{result.rounding:.0e}; give more noise=, or method='kalman' if the kernel has a state-space form",
-            AccuracyWarning,
-        )
-    return result
+        return determined(result, whole.data)
+    data = read_column(y, t, dt, noise)
+    return determined(
+        KernelLikelihood(_prior(process, params, observe), data, method, threads)(gradient=gradient), data
+    )
 
 
 def condition_gaussian(

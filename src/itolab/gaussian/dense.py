@@ -1,5 +1,6 @@
 """Any kernel, by factorising its matrix: N³ time and N² memory."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -11,10 +12,12 @@ from itolab.core.checks import check_memory
 from itolab.core.loglik import LogLikelihood
 from itolab.engine.threads import available_threads, share_lanes
 from itolab.gaussian.kernel import Kernel
+from itolab.gaussian.last_digits import MOMENT_TOLERANCE, SINGULAR, undetermined
 from itolab.gaussian.observations import Observations
 
 _AT_ONCE = 2**15
 _NEGATIVE = 1e-8
+_ROUNDING, _HARMLESS = 4e-16, 1e-9
 _JITTERS = (0, 1e-13, 1e-11, 1e-9, 1e-7)
 _LINEAR = (
     "use a kernel with a state-space form, such as Matern52, which takes memory in proportion to the points"
@@ -134,7 +137,7 @@ class Dense:
         gain = float((variances / upper.diagonal() ** 2).max())
         if gain > 1e6:  # the pivots understate the inverse
             gain = 1 / lapack.dpocon(upper / np.sqrt(variances), 1.0)[0]
-        self.rounding = 4e-16 * (gain + float(variances @ self.weights**2))
+        self.rounding = _ROUNDING * (gain + float(variances @ self.weights**2))
         misses = self.jitter * np.abs(self.weights)
         if self.jitter and misses.max() > 1e-3 * math.sqrt(scale) + 3 * math.sqrt(data.noise.max()):
             raise data.impossible(int(misses.argmax()))
@@ -163,6 +166,32 @@ class Dense:
 
     def _whitened(self, cross: np.ndarray) -> np.ndarray:
         return solve_triangular(self.upper, cross.T, trans="T", overwrite_b=True, check_finite=False)
+
+    @functools.cached_property
+    def _blurred(self) -> np.ndarray:
+        """The values that the others fix more closely than the jitter lets them."""
+        return self.jitter * lapack.dpotri(self.upper)[0].diagonal() > 1e-3
+
+    def check_digits(self, t: np.ndarray, moment: int) -> None:
+        """Refuse the means (0) or the variances (1) at these times, if rounding or the jitter decides any."""
+        if self.rounding < _HARMLESS:
+            return
+        sizes = np.sqrt(self.kernel.shared(self.data.t, self.data.t) + self.data.noise)
+        for rows in _bands(len(t), 1 + len(self.data) // 128):
+            whitened = self._whitened(kernel_matrix(self.kernel, t[rows], self.data.t))
+            shares = solve_triangular(self.upper, whitened, check_finite=False)
+            prior = np.maximum(self.kernel.shared(t[rows], t[rows]), 0)
+            reach = np.linalg.norm(sizes[:, None] * shares, axis=0)
+            moves = _ROUNDING * reach * (reach if moment else np.linalg.norm(sizes * self.weights))
+            scale = prior if moment else np.sqrt(prior) + np.abs(self.data.y @ shares)
+            is_lost, cause = moves > MOMENT_TOLERANCE * scale, f"it may be off by {moves.max():.0e}"
+            if self.jitter:  # whatever variance is left may be what the blurred values would have explained
+                is_near = np.abs(shares[self._blurred]).max(axis=0, initial=0) > 1e-6
+                is_lost |= is_near & (prior - np.square(whitened).sum(axis=0) > 1e-6 * prior)
+                cause = SINGULAR
+            if is_lost.any():
+                what = f"the {('mean', 'variance')[moment]} at t = {t[rows][is_lost.argmax()]:.15g}"
+                raise undetermined(what, self.data, cause)
 
     def mean(self, t: np.ndarray) -> np.ndarray:
         bands = _bands(len(t), 1 + len(self.data) // 128)

@@ -16,7 +16,7 @@ import numpy as np
 from itolab.core.linalg import covariance_root
 from itolab.engine.threads import available_threads, share_lanes
 from itolab.gaussian import recursions
-from itolab.gaussian.last_digits import nudged
+from itolab.gaussian.last_digits import nudged, undetermined
 from itolab.gaussian.observations import Observations
 from itolab.gaussian.system import System
 
@@ -223,6 +223,11 @@ class Filter:
                 raise self.data.impossible(number * self.length + done.impossible)
             self.states.append(done.after)
         self._logs, self.used = sum([done.logs for done in passes]), sum([done.used for done in passes])
+        if error := self.system.error:
+            is_certain = self.used < len(self.data) and self.used <= np.count_nonzero(np.diff(self.data.t))
+            if is_certain or error * largest > 0.1 * least:
+                cause = f"the state-space form is only within {error:.0e} of the kernel"
+                raise undetermined("the answer", self.data, cause)
         products = sum([done.products for done in passes[1:]], passes[0].products)
         if not math.isfinite(self._logs + sum(products.flat)):
             raise ValueError(

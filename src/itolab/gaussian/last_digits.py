@@ -1,6 +1,7 @@
 """Exact values that nearly coincide make some answers hang on the last digits of the data.
 
-The filter then works in pairs of doubles, and is run again with those digits changed. What moves is refused.
+The filter then works in pairs of doubles, and is run again with those digits changed. The dense method bounds its
+errors instead. What may have moved is refused.
 """
 
 import dataclasses
@@ -15,7 +16,7 @@ from itolab.gaussian.system import System
 MOMENT_TOLERANCE = 1e-4
 """Of a posterior's mean and variance, beside their own size."""
 
-_SINGULAR = "the covariance matrix is singular to 16 digits"
+SINGULAR = "the covariance matrix is singular to 16 digits"
 
 
 def nudged(system: System, data: Observations, sign: int = 1) -> tuple[System, Observations]:
@@ -36,7 +37,7 @@ def _is_doubtful(loglik: LogLikelihood) -> bool:
 
 def determined(loglik: LogLikelihood, data: Observations) -> LogLikelihood:
     if _is_doubtful(loglik):
-        cause = f"it may be off by {loglik.rounding:.0e}" if not loglik.jitter else _SINGULAR
+        cause = f"it may be off by {loglik.rounding:.0e}" if not loglik.jitter else SINGULAR
         raise undetermined("the log-likelihood", data, cause)
     return loglik
 

@@ -107,14 +107,18 @@ class DensePosterior(Posterior):
     _dense: Any
 
     def _mean(self, t: np.ndarray) -> np.ndarray:
-        return self.prior.offset(t) + self._dense.mean(t)
+        offset = self.prior.offset(t)
+        self._dense.check_digits(t, 0)
+        return offset + self._dense.mean(t)
 
     def _variance(self, t: np.ndarray) -> np.ndarray:
         self.prior.kernel.check_times(t.min())
+        self._dense.check_digits(t, 1)
         return self._dense.variance(t) + self.white(t)
 
     def _covariance(self, s: np.ndarray, t: np.ndarray | None) -> np.ndarray:
         self.prior.kernel.check_times(s.min() if t is None else min(s.min(), t.min()))
+        self._dense.check_digits(s if t is None else np.append(s, t), 1)
         matrix = self._dense.covariance(s, s if t is None else t)
         if t is None:
             matrix[np.diag_indices(len(s))] += self.white(s)
@@ -127,6 +131,7 @@ class DensePosterior(Posterior):
         if method is not None:
             one_of(method, "method, for a dense posterior,", ["dense"])
         check_dense(len(t), 4, "give fewer times, or condition with method='kalman'")
+        self._dense.check_digits(t, 1)
         mean, scale = self._mean(t), float(self.prior.kernel.shared(t, t).max())
         return FactorSampler(mean, *covariance_factor(self._dense.covariance(t, t), t, scale))
 
