@@ -31,31 +31,38 @@ def ours(n, steps, typed=False):
     return run
 
 
-def openmm(n, steps):
+def openmm_context(n, density=DENSITY, cutoff=CUTOFF, temperature=1, dt=DT):
     import numpy as np
     import openmm as mm
 
     import itolab as il
 
     # With sigma in nm, epsilon in kJ/mol and mass in daltons all 1, the unit of time is a picosecond.
-    lattice, kelvin = il.particles.LennardJones(n, DENSITY, CUTOFF), 1 / 0.00831446261815324
+    lattice, kelvin = il.particles.LennardJones(n, density, cutoff), temperature / 0.00831446261815324
     system, force = mm.System(), mm.NonbondedForce()
     system.setDefaultPeriodicBoxVectors(*np.diag(lattice.box))
     force.setNonbondedMethod(mm.NonbondedForce.CutoffPeriodic)
-    force.setCutoffDistance(CUTOFF)
+    force.setCutoffDistance(cutoff)
     force.setUseDispersionCorrection(False)
     for _ in range(n):
         system.addParticle(1.0)
         force.addParticle(0.0, 1.0, 1.0)
     system.addForce(force)
-    integrator = mm.LangevinMiddleIntegrator(kelvin, 1.0, DT)
+    integrator = mm.LangevinMiddleIntegrator(kelvin, 1.0, dt)
     platform = mm.Platform.getPlatformByName("CPU")
     context = mm.Context(system, integrator, platform, {"Threads": str(WORKERS)})
     context.setPositions(lattice.lattice())
     context.setVelocitiesToTemperature(kelvin, 1)
+    return context
+
+
+def openmm(n, steps):
+    import openmm as mm
+
+    context = openmm_context(n)
 
     def run():
-        integrator.step(steps)
+        context.getIntegrator().step(steps)
         state, unit = context.getState(getEnergy=True), n * mm.unit.kilojoule_per_mole
         return state.getKineticEnergy() / unit / 1.5, state.getPotentialEnergy() / unit
 

@@ -152,7 +152,7 @@ def default_itolab(target, seeds):
     return per_effective_sample(lambda seed: il.mcmc.sample(logp, np.zeros(size), DRAWS, rng=seed).x, seeds)
 
 
-def nuts_blackjax(target, seeds, diagonal):
+def nuts_chains(target, diagonal):
     """Window adaptation of 300 steps, which is as short as ours, and the draws, compiled as one function."""
     jax = load_jax()
     import blackjax
@@ -173,7 +173,11 @@ def nuts_blackjax(target, seeds, diagonal):
 
     mapped = jax.pmap(partial(jax.lax.map, chain))
     shape = (min(WORKERS, CHAINS), max(1, CHAINS // WORKERS))
-    return per_effective_sample(lambda seed: mapped(jax.random.split(jax.random.key(seed), shape)), seeds)
+    return lambda seed: mapped(jax.random.split(jax.random.key(seed), shape))
+
+
+def nuts_blackjax(target, seeds, diagonal):
+    return per_effective_sample(nuts_chains(target, diagonal), seeds)
 
 
 def mala(chains, steps, **more):
