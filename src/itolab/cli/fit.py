@@ -169,7 +169,7 @@ def fit(
             "dt": dt and _fraction(dt),
             "noise": (errors if by else errors[0]) if errors else noise and _number_or_text(noise),
             "exact": True if exact == ["all"] else exact and [_number_or_text(state) for state in exact],
-            "x0": x0[0] if x0 in (["diffuse"], ["stationary"]) else start_state(x0),
+            "x0": x0[0] if x0 in (["diffuse"], ["stationary"], ["fit"]) else start_state(x0),
         }
         settings |= {"method": method, "observe": observe, "particles": particles, "rng": seed}
         fits = _comparable_fits(models, data if by else data[0], held, settings)

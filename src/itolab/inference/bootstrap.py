@@ -151,7 +151,7 @@ def bootstrap(fit: Fit, replicates: int, seed: int, executor: Any, progress: boo
         raise ValueError("replicates must be at least 2")
     if fit.unidentified:
         raise ValueError(
-            f"{fit.unidentified[0]} is not identified, so it has no bias to correct; hold it with fixed="
+            f"{fit.unidentified[0]} is not identified, so it has no bias to correct; hold it with {fit._holder}"
         )
     found: list[np.ndarray | str] = []
     with progress_bar(progress, "refitting") as report:

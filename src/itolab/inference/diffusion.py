@@ -182,10 +182,7 @@ class Diffusion:
         used = np.array(
             [node in _symbols_of(roots[: len(roots) - rates] + roots) for node in self.symbols], bool
         )
-        in_noise = np.array(
-            [node in _symbols_of(self.equation.stated.diffusion.parts) for node in self.symbols], bool
-        )
-        is_even = (values[1:] == values[0]).all(axis=1) & in_noise
+        is_even = (values[1:] == values[0]).all(axis=1) & self.in_noise
         is_needed = (
             np.isnan(values[1:]).any(axis=1) & ~np.isnan(values[0]).any() & used & ~(unknowns.given < 0)
         )
@@ -194,6 +191,12 @@ class Diffusion:
             unknowns, given=np.where(is_positive, np.abs(unknowns.given), unknowns.given)
         )
         return signed.within(np.where(is_positive, 0, -np.inf), np.full(count, np.inf))
+
+    @property
+    def in_noise(self) -> np.ndarray:
+        """Which unknowns stand in the diffusion."""
+        used = _symbols_of(self.equation.stated.diffusion.parts)
+        return np.array([node in used for node in self.symbols], bool)
 
     @cached_property
     def is_whole(self) -> bool:

@@ -11,9 +11,6 @@ from itolab.inference.likelihood import Likelihood, Optimum, Starts
 from itolab.inference.optimiser import Peak, climb, climb_holding, positive_part, widths_of
 from itolab.inference.unknowns import Chart
 
-_FLAT = 2e-6
-"""A change of the log-likelihood that counts as none."""
-
 _SUSPECT_WIDTH, _SUSPECT_INFLATION = 4.0, 30.0
 _SPARE_STARTS = 3
 _CARRIED = 0.1
@@ -26,7 +23,11 @@ class Objective:
     def __init__(self, likelihood: Likelihood, prior: Any, sizes: np.ndarray) -> None:
         self.likelihood, self.prior, self.sizes = likelihood, prior, sizes
         self.unknowns = prior.unknowns if prior else likelihood.unknowns
-        self.chart = Chart(self.unknowns, sizes)
+        self.chart, self.flat, self.tolerance = (
+            Chart(self.unknowns, sizes),
+            likelihood.flat,
+            likelihood.tolerance,
+        )
 
     def __call__(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, stretch = self.chart.points(u)
@@ -61,7 +62,7 @@ def estimate(
         points = np.vstack([starts.points, prior.middle(starts.points[0])]) if prior else starts.points
         points = objective.unknowns.inside(points, starts.sizes)
         likelihood.adapt(points[0])
-        ranked = _ranked(objective, objective.chart.coordinates(points))
+        ranked = in_order_of_height(objective, objective.chart.coordinates(points))
         if likelihood.is_rough:
             from itolab.inference.surface import climb_surface
 
@@ -83,7 +84,7 @@ def estimate(
         return dataclasses.replace(optimum, covariance=likelihood.covariance(optimum)), starts.sizes
 
 
-def _ranked(objective: Objective, candidates: np.ndarray) -> np.ndarray:
+def in_order_of_height(objective: Objective, candidates: np.ndarray) -> np.ndarray:
     if len(candidates) == 1:
         return candidates
     values = objective.values(candidates)
@@ -98,15 +99,19 @@ def _highest(objective: Objective, starts: np.ndarray, tries: int) -> Optimum:
     for number, start in enumerate(starts[: tries + _SPARE_STARTS]):
         if number >= tries and best and not (best.on_bound or best.unidentified):
             break
-        peak = climb(objective, start)
-        if best and not peak.value > best.value + 1e-4:
+        peak = climb(objective, start, None, objective.tolerance)
+        if best and not peak.value > best.value + max(1e-4, objective.flat):
             continue
         found = _examined(objective, peak, start) if peak.converged else peak
         if isinstance(found, Optimum):
             best = found
         elif np.isfinite(found.value) and (failed is None or found.value > failed[0].value):
             failed = found, start
-    if best:
+    # A lower peak is no maximum, unless the higher ground is a flight to infinity, as a mixture's may be.
+    is_beaten = (
+        best and failed and failed[0].value > best.value + 2 and np.abs(failed[0].u - failed[1]).max() < 10
+    )
+    if best and not is_beaten:
         return _with_usual_signs(objective, best) if tries > 1 else best
     if failed is None:
         cause = objective.likelihood.explain(objective.point(starts[0]))
@@ -136,7 +141,7 @@ def _with_usual_signs(objective: Objective, optimum: Optimum) -> Optimum:
         signs = np.where(np.isin(np.arange(len(unknowns)), chosen) & (optimum.point < 0), -1.0, 1.0)
         if (
             abs(objective.values(objective.chart.coordinates(optimum.point * signs)[None])[0] - optimum.value)
-            < _FLAT
+            < objective.flat
         ):
             covariance = optimum.covariance * signs * signs[:, None]
             optimum = dataclasses.replace(optimum, point=optimum.point * signs, covariance=covariance)
@@ -155,12 +160,14 @@ def _examined(objective: Objective, peak: Peak, start: np.ndarray) -> Optimum | 
             kinds[number], met = _walk(objective, peak, number, min(widths[number], 0.5), start[number])
             highest = max(highest, *met, key=lambda found: found.value)
             for found in met * (kinds[number] == "unidentified"):
-                drift = np.maximum(drift, np.abs(found.u - peak.u) * (found.value > peak.value - _FLAT))
-            if highest.value > peak.value + 10 * _FLAT:
+                drift = np.maximum(
+                    drift, np.abs(found.u - peak.u) * (found.value > peak.value - objective.flat)
+                )
+            if highest.value > peak.value + 10 * objective.flat:
                 break
         else:
             return _optimum(objective, peak, kinds, drift)
-        if not (peak := climb(objective, highest.u)).converged:
+        if not (peak := climb(objective, highest.u, None, objective.tolerance)).converged:
             break
     return peak._replace(converged=False)
 
@@ -171,17 +178,17 @@ def _walk(
     """What the profile of one coordinate shows, and the points that were met."""
 
     def held(before: Peak, at: float) -> Peak:
-        found = climb_holding(objective, before.u, peak.curvature, number, at)
+        found = climb_holding(objective, before.u, peak.curvature, number, at, objective.tolerance)
         return found if np.isfinite(found.value) else found._replace(value=-np.inf)
 
-    here, flat = peak.u[number], _FLAT + 1e-12 * abs(peak.value)
+    here, flat = peak.u[number], objective.flat + 1e-12 * abs(peak.value)
     met = [held(peak, here + side * stride) for side in (-1, 1)]
     kind = "regular" if max(found.value for found in met) < peak.value - flat else "unidentified"
     if kind != "regular" and abs(here - start) > 2:
         last = met[int(start > here)]
         for at in np.linspace(here, start, 2 + int(abs(here - start) / 2))[1:]:
             met.append(last := held(last, at))
-            if abs(last.value - peak.value) > 1e-3:
+            if abs(last.value - peak.value) > max(1e-3, 10 * flat):
                 ends = objective.unknowns.lower[number], objective.unknowns.upper[number]
                 heading = np.diff(objective.point(np.array([last.u, peak.u]))[:, number])[0]
                 kind = "bound" if np.isfinite(ends[int(heading > 0)]) else "unidentified"
@@ -242,7 +249,7 @@ def _optimum(objective: Objective, peak: Peak, kinds: dict[int, str], drift: np.
         moved = point.copy()
         moved[number] = min(ends, key=lambda end: abs(end - point[number]))
         both = objective.likelihood.values(np.array([point, moved]))
-        if abs(both[1] - both[0]) < _FLAT and objective.likelihood.allows(moved):
+        if abs(both[1] - both[0]) < objective.flat and objective.likelihood.allows(moved):
             point = moved
     covariance *= stretch * stretch[:, None]
     if kinds and not (on_bound or unidentified):

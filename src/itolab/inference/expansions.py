@@ -272,7 +272,15 @@ def _across_the_law(
 
 @functools.lru_cache(maxsize=32)
 def moments(equation: Equation) -> Transition:
-    """Normal, with the mean and the covariance that solve their own equations, closed as for a normal law.
+    """Normal, with the mean and the covariance that solve their own equations."""
+    size = equation.size
+    means, covariance, failed = moments_after(equation, [ZERO] * (size * (size + 1) // 2))
+    moves = (arrival(size) - equation.x).scalars()
+    return normal([move - mean for move, mean in zip(moves, means, strict=True)], covariance, failed)
+
+
+def moments_after(equation: Equation, first: Sequence[Node]) -> tuple[list[Node], list[list[Node]], Node]:
+    """Closed as for a normal law: the mean's move, the covariance from a lower triangle, and NaN on failure.
 
     Runge-Kutta steps are as long as the local rate allows, and the last takes what is left. So the result is
     continuous in the parameters, and a long gap is as accurate as a short one.
@@ -335,13 +343,12 @@ def moments(equation: Equation) -> Transition:
             *total,
         ]
 
-    start: list[Node | float] = [0.0, LENGTH, 0.0, *[0.0] * (3 * count)]
+    opening: list[Node | float] = [*(0.0 for _ in x), *first]
+    start: list[Node | float] = [0.0, LENGTH, 0.0, *opening * 3]
     _, left, _, *ended = loops.while_loop(
         lambda _, left, *rest: left > 0, stage, start, cap=4 * _MOST_SUBSTEPS
     )
-    moves = (arrival(size) - equation.x).scalars()
-    misses = [move - mean for move, mean in zip(moves, ended, strict=False)]
-    return normal(misses, symmetric(ended[size:count]), ops.select(left > 0, math.nan, 0))
+    return list(ended[:size]), symmetric(ended[size:count]), ops.select(left > 0, math.nan, 0)
 
 
 @functools.lru_cache(maxsize=32)

@@ -91,6 +91,7 @@ class Likelihood:
     is_rough : whether it jumps as the parameters move, as it does if it is simulated.
     expects_bounds : whether an estimate on a bound is routine, as for a move that was never counted.
     forecast_points : how many draws of the parameters a forecast can afford.
+    flat, tolerance : a change of its value that counts as none, and the gain that a search may leave.
     """
 
     study: Study
@@ -102,6 +103,7 @@ class Likelihood:
     observed: tuple[int, ...] = (0,)
     is_simulated = is_rough = expects_bounds = False
     forecast_points = 500
+    flat, tolerance = 2e-6, 1e-9
 
     @property
     def fits_noise(self) -> bool:

@@ -22,7 +22,7 @@ from itolab.sde.reading import evaluator_of
 
 _ALIKE = frozenset({"add", "sub", "min", "max", "select", "lt", "le"})
 _ODD = frozenset({"neg", "abs", "expm1", "log1p"})
-_DRIFT_WEIGHT, _FAINT = 0.05, 1e-4
+_DRIFT_WEIGHT, _FAINT, _QUIET = 0.05, 1e-4, 0.1
 
 
 class Scales(NamedTuple):
@@ -89,11 +89,17 @@ class _Analysis:
 
 
 def magnitudes(
-    diffusion: Diffusion, scales: Scales, known: np.ndarray | None = None, rate: float | None = None
+    diffusion: Diffusion,
+    scales: Scales,
+    known: np.ndarray | None = None,
+    rate: float | None = None,
+    *,
+    is_driven: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The size of each unknown, and of each state. ``known`` has NaN for the values that are not.
 
     Hidden states are taken to change at the given ``rate``, by default midway between the step and the span.
+    Data that are ``is_driven`` owe their moves to the drift, and not to the noise.
     """
     equation, count = diffusion.equation, len(diffusion.symbols)
     states, stated = equation.x.parts(), equation.stated
@@ -115,6 +121,10 @@ def magnitudes(
             noise, drift = number(math.sqrt(variance)), number(0.5 * variance / spread)
             # A pull acts on the distance from a level, whose size the spread gives better than the value.
             drift = drift + 0.5 * number(level / spread)
+            if is_driven:
+                noise, drift = noise + number(_QUIET), number(math.sqrt(variance / scales.step))
+        elif is_driven:
+            noise = noise + number(_QUIET)
         analysis.require(
             stated.diffusion.parts[k * columns : (k + 1) * columns], noise, 1.0 if k in seen else 0.2
         )
@@ -123,7 +133,7 @@ def magnitudes(
             analysis.require([term.change.parts[k]], noise + number(2 * math.sqrt(scales.step)), 1.0)
         drifts.append(drift)
     for part, drift in zip(stated.drift.parts, drifts, strict=True):
-        analysis.require([part], drift, _DRIFT_WEIGHT)
+        analysis.require([part], drift, 1.0 if is_driven else _DRIFT_WEIGHT)
     rows = np.vstack([*analysis.rows, _FAINT * unit[:-1]])
     sizes = np.exp(np.clip(np.linalg.lstsq(rows[:, :-1], -rows[:, -1])[0], -300, 300))
     return sizes[:count], sizes[count:]

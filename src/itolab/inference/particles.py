@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from itolab.core.checks import positive_integer, real_number
+from itolab.core.checks import positive_integer
 from itolab.core.summary import counted
 from itolab.engine.compiled import rerunnable
 from itolab.engine.program import Job
@@ -20,12 +20,12 @@ from itolab.inference.drawing import onwards, replicas_from
 from itolab.inference.expansions import jacobian_of, local_rate
 from itolab.inference.likelihood import Likelihood, Starts, Study, with_noise
 from itolab.inference.magnitudes import magnitudes
+from itolab.inference.openings import NoEquilibrium, Opening, drives_the_seen, is_word
 from itolab.inference.resampling import resample
 from itolab.inference.sample import Sample
 from itolab.inference.starts import exact_starts, hidden_starts, sample_scales
 from itolab.random.seeds import derive_key
 from itolab.sde.equation import Equation
-from itolab.sde.start import component_number, starting_values
 from itolab.sde.structure import Rows
 
 _SUBSTEP = 0.125
@@ -48,7 +48,7 @@ class _Swarm:
     """A filter for each point, all moved by the same numbers. A row is ``[state | log-weight | scores]``."""
 
     def __init__(self, owner: ParticleLikelihood, points: np.ndarray, count: int, seed: int) -> None:
-        self.design, self.generator, self.points = owner.design, np.random.default_rng(seed), points
+        self.design, self.generator = owner.design, np.random.default_rng(seed)
         self.size, channels = owner.diffusion.size, len(self.design.seen)
         self.rows, self.moved = np.zeros((2, len(points), count, self.size + 1 + channels))
         self.numbers, self.substep = np.zeros(guided.COLUMNS + 3 * channels), owner.substep
@@ -58,7 +58,7 @@ class _Swarm:
         self._offsets: Iterator[np.ndarray] = iter(())
         self._arguments = owner.diffusion.numbers | {
             "$particles": self.rows.ravel(),
-            "$points": np.append(points, 0.0),
+            "$points": np.append(np.delete(points, owner.first_values, axis=1), 0.0),
             "$numbers": self.numbers,
             "$quantiles": _lattice_tables()[0],
             "$lattice": self._lattice.ravel(),
@@ -105,16 +105,12 @@ class ParticleLikelihood(Likelihood):
     """Values at different points share their random numbers, so their differences are smooth."""
 
     method, is_simulated, is_rough = "particle", True, True
-    forecast_points = 40
+    forecast_points, substep_share = 40, 1.0
 
     def __init__(self, study: Study, diffusion: Diffusion) -> None:
         self.study, self.diffusion = study, diffusion
         self.states, self.observed = diffusion.states, tuple(diffusion.seen or ())
-        self.unknowns, self.seed, sample = (
-            with_noise(study, diffusion.unknowns),
-            study.options["seed"],
-            study.sample,
-        )
+        self.seed, sample = study.options["seed"], study.sample
         noise = (
             "fit" if self.fits_noise else None if sample.noise is None or not sample.noise.any() else "given"
         )
@@ -125,6 +121,9 @@ class ParticleLikelihood(Likelihood):
         )
         if diffusion.seen is None or seen.shape != (sample.x.shape[1], diffusion.size):
             raise ValueError("for a nonlinear model, observe= must name a state for each column of x")
+        self.opening, self._has_settled = Opening(diffusion, study.options.get("x0")), False
+        self.unknowns = with_noise(study, diffusion.unknowns + self.opening.unknowns)
+        self.first_values = slice(len(diffusion.symbols), len(diffusion.symbols) + len(self.opening.unknowns))
         logs, y, stated = np.zeros(diffusion.size, bool), sample.x.copy(), diffusion.equation.stated
         if noise is None:
             sample.check_distinct_times()
@@ -143,7 +142,7 @@ class ParticleLikelihood(Likelihood):
         self._is_log = logs[diffusion.seen]
         y[:, self._is_log] = np.log(y[:, self._is_log])
         deviations = np.zeros_like(y) if sample.noise is None else sample.noise
-        self._columns = np.stack([np.nan_to_num(y), ~np.isnan(y), deviations], axis=2)
+        self.columns = np.stack([np.nan_to_num(y), ~np.isnan(y), deviations], axis=2)
         self._jacobians = -np.nansum(y[:, self._is_log], axis=1)
         equation = Equation(
             stated, diffusion.structure, diffusion.equation.mixing, diffusion.problem.equation.domain
@@ -157,17 +156,45 @@ class ParticleLikelihood(Likelihood):
         self.particles = (
             1 << (positive_integer(study.options.get("particles", usual), "particles") - 1).bit_length()
         )
-        self._scales, self.count = sample_scales(sample), int((~np.isnan(y)).sum())
+        self.scales, self.count = sample_scales(sample), int((~np.isnan(y)).sum())
 
     def starts(self) -> Starts:
-        if self.design.noise is None and self.diffusion.is_whole:
+        if self.design.noise is None and self.diffusion.is_whole and not self.opening.estimated:
             return exact_starts(self.diffusion)
-        return hidden_starts(self.diffusion, self.fits_noise, 0)
+        return self.scattered_starts(0)
+
+    def scattered_starts(self, count: int) -> Starts:
+        """Each estimated first value is as large as its state would be, or near zero, or negative."""
+        diffusion, starts = self.diffusion, hidden_starts(self.diffusion, self.fits_noise, count)
+        if not self.opening.estimated:
+            return starts
+        own, states = len(diffusion.symbols), np.repeat(self.opening.estimated, len(self.sample.series))
+        sizes = np.array([magnitudes(diffusion, self.scales, point[:own])[1] for point in starts.points])
+        sizes = sizes[:, states]
+        firsts = np.concatenate([share * sizes for share in (1, 0.1, -1)[: 3 if count else 1]])
+        points = np.tile(starts.points, (len(firsts) // len(sizes), 1))
+        points = np.hstack([points[:, :own], firsts, points[:, own:]])
+        return Starts(points, np.insert(starts.sizes, own, np.median(sizes, axis=0)), 6)
+
+    def model_values(self, points: np.ndarray) -> dict[str, Any]:
+        values = super().model_values(points)
+        return {name: values[name] for name in values if name not in self.opening.unknowns.shapes}
+
+    def pins_at(self, origin: float | None) -> bool:
+        """Whether a start at this time leaves the first values to be taken as they are."""
+        return origin is None or (self.design.noise is None and origin == self.sample.t[0])
+
+    @property
+    def conditioning(self) -> str:
+        return ", given the first values" * (self._is_pinned and self.design.noise is not None)
 
     def adapt(self, point: np.ndarray) -> bool:
         """Choose the step, and how the filter starts. The search does this as it goes, so it reports no change."""
         diffusion, own, size = self.diffusion, point[: len(self.diffusion.symbols)], self.diffusion.size
-        self._guess = np.clip(magnitudes(diffusion, self._scales, own)[1], *diffusion.bounds)
+        self._guess = np.clip(magnitudes(diffusion, self.scales, own)[1], *diffusion.bounds)
+        if self.opening.given is not None:
+            firsts = self.opening.draw(point[None, self.first_values], 0, 1, 0)[0, 0]
+            self._guess = np.where(firsts == 0, self._guess, firsts)
         self._guess = np.where(self._guess >= diffusion.bounds[1], diffusion.bounds.mean(axis=0), self._guess)
         rows = slice(None, None, 1 + len(self.sample) // 256)
         t, x = self.sample.t[rows], np.tile(self._guess, (len(self.sample.t[rows]), 1))
@@ -180,71 +207,82 @@ class ParticleLikelihood(Likelihood):
         entries = [np.nanmean(entry) for entry in diffusion.evaluate(_slopes(self.design), own, t, x)]
         slopes = np.nan_to_num(np.reshape(entries, (size, size)))
         fast = np.quantile(np.nan_to_num(rate, posinf=0), 0.8) + sum(map(np.mean, jumps))
-        self.substep = _SUBSTEP / (fast + 1e-3 / self._scales.span)
+        self.substep = self.substep_share * _SUBSTEP / (fast + 1e-3 / self.scales.span)
         if not diffusion.structure.time_homogeneous:
-            self.substep = min(self.substep, self._scales.step)
+            self.substep = min(self.substep, self.scales.step)
+        if self.opening.given is None:
+            self._find_equilibrium(point, slopes)
+        if self.opening.given is not None:
+            self._is_pinned, self._burn_in = self.pins_at(self.opening.origin), 0.0
+        self.count = int(
+            self.columns[:, :, 1].sum() - self._is_pinned * self.columns[self.sample.edges[:-1], :, 1].sum()
+        )
+        steps = counted(math.ceil(self.scales.step / self.substep), "step")
+        self.detail = f"{self.particles:,} particles, {steps} between values{self.conditioning}"
+        return False
+
+    def _find_equilibrium(self, point: np.ndarray, slopes: np.ndarray) -> None:
+        """Of the whole state, or else of the hidden part. Failing both, the model's own start serves."""
 
         def slowest(block: list[int]) -> float:
             return -np.linalg.eigvals(slopes[np.ix_(block, block)]).real.max() if block else math.inf
 
-        least, self._given = 1e-3 / self._scales.span, self.study.options.get("x0")
-        settles = diffusion.structure.time_homogeneous and slowest(list(range(size))) > least
-        self._is_pinned = self.design.noise is None or not settles or isinstance(self._given, Mapping | str)
-        self._is_pinned &= not (self._given == "stationary" if isinstance(self._given, str) else False)
-        pace = slowest(self._hidden if self._is_pinned else list(range(size)))
-        if isinstance(self._given, str) or self._given is None:
-            self._given = None if pace > least else diffusion.model.x0
-            if pace <= least and self._given is None:
-                name = self.states[self._hidden[0]] if self._hidden else self.states[0]
-                raise ValueError(
-                    f"{name} has no stationary law to start from; give its first value, as in x0={{{name!r}: 1.0}}"
-                )
-        self._burn_in = 0.0 if self._given is not None else min(5 / pace, _MOST_STEPS * self.substep)
-        self._origin = None
-        if self._given is not None:
-            is_whole = not isinstance(self._given, Mapping) or len(self._given) == size
-            self._origin = real_number(self.study.options.get("t0", 0.0), "t0") if is_whole else None
-            self._is_pinned = not is_whole or (self.design.noise is None and self._origin == self.sample.t[0])
-        self.count = int(
-            self._columns[:, :, 1].sum() - self._is_pinned * self._columns[self.sample.edges[:-1], :, 1].sum()
-        )
-        steps = counted(math.ceil(self._scales.step / self.substep), "step")
-        self.detail = f"{self.particles:,} particles, {steps} between values"
-        self.detail += ", given the first values" * (self._is_pinned and self.design.noise is not None)
-        return False
+        diffusion, least, x0 = self.diffusion, 1e-3 / self.scales.span, self.study.options.get("x0")
+        whole, insists = list(range(diffusion.size)), is_word(x0, "stationary")
+        settles = diffusion.structure.time_homogeneous and slowest(whole) > least
+        self._is_pinned = (self.design.noise is None or not settles or x0 is not None) and not insists
+        free = self._hidden if self._is_pinned else whole
+        pace = slowest(free)
+        self._burn_in = min(5 / max(pace, least), _MOST_STEPS * self.substep)
+        restless = [*self._hidden, 0] if pace <= least else []
+        if not (restless or insists or self._has_settled) and drives_the_seen(diffusion):
+            restless = self._restless(point, free)
+        self._has_settled = not restless
+        if restless and diffusion.model.x0 is None:
+            raise NoEquilibrium(self.states[self._hidden[0] if self._hidden else restless[0]])
+        if restless:
+            self.opening = Opening(diffusion, diffusion.model.x0)
 
-    def _begin(self, swarm: _Swarm, rows: slice) -> float:
+    def _restless(self, point: np.ndarray, states: list[int]) -> list[int]:
+        """Those whose spread keeps shrinking or growing, as when an epidemic dies out."""
+        swarm, rows, spreads = _Swarm(self, point[None], 1024, 0), self.sample.series[0], []
+        self._begin(swarm, rows, point[None])
+        for _ in range(2):
+            self._settle(swarm, float(self.sample.t[0]))
+            spreads.append(np.ptp(np.quantile(self._true(swarm.rows)[0], [0.1, 0.9], axis=0), axis=0))
+        return [k for k in states if not 0.5 * spreads[0][k] < spreads[1][k] < 2 * spreads[0][k]]
+
+    def _settle(self, swarm: _Swarm, end: float) -> None:
+        seen = list(self.observed)
+        pin = (seen, swarm.rows[:, :, seen]) if self._is_pinned else None
+        swarm.advance(end - self._burn_in, end, np.zeros((len(seen), 3)), blind=True, pin=pin)
+        swarm.rows[:] = swarm.moved
+        if pin:
+            swarm.rows[:, :, seen] = pin[1]
+
+    def _true(self, rows: np.ndarray) -> np.ndarray:
+        states = rows[:, :, : self.diffusion.size]
+        return np.where(self.design.logs, np.exp(np.minimum(states, 700)), states)
+
+    def _begin(self, swarm: _Swarm, rows: slice, points: np.ndarray) -> float:
         """Put the particles at their start, and return its time."""
-        first, seen, size = float(self.sample.t[rows.start]), self.diffusion.seen, self.diffusion.size
-        y, present, noise = self._columns[rows.start].T
-        guess, count = self._guess.copy(), swarm.rows.shape[1]
-        guess[list(self.design.logs)] = np.log(guess[list(self.design.logs)])
-        guess[seen] = np.where(present, y, guess[seen])
-        swarm.rows[:, :, :size], swarm.rows[:, :, size] = guess, 0
-        if self._given is not None:
-            given = self._given
-            if isinstance(given, Mapping):
-                chosen = {
-                    self.states[component_number(name, self.states, "x0")]: value
-                    for name, value in given.items()
-                }
-                given = dict(zip(self.states, self._guess, strict=True)) | chosen
-            start = starting_values(given, self.states, count, int(swarm.generator.integers(2**62)))[0].copy()
-            start[:, self.design.logs] = np.log(start[:, self.design.logs])
-            swarm.rows[:, :, :size] = start
+        first, seen, size = float(self.sample.t[rows.start]), list(self.observed), self.diffusion.size
+        (y, present, noise), count, opening = self.columns[rows.start].T, swarm.rows.shape[1], self.opening
+        states = swarm.rows[:, :, :size]
+        states[:], swarm.rows[:, :, size] = self._guess, 0
+        if opening.given is not None:
+            series = int(np.searchsorted(self.sample.edges, rows.start))
+            key = int(swarm.generator.integers(2**62))
+            states[:] = opening.draw(points[:, self.first_values], series, count, key)
+        states[:, :, self.design.logs] = np.log(states[:, :, self.design.logs])
+        if self._is_pinned or opening.given is None:
+            states[:, :, seen] = np.where(present, y, states[:, :, seen])
         if not self._is_pinned:
-            if self._origin is not None and self._origin > first:
-                raise ValueError(
-                    f"the process starts at t0 = {self._origin:g}, after the first value; give an earlier t0"
-                )
-            return first - self._burn_in if self._origin is None else self._origin
+            return first - self._burn_in if opening.origin is None else opening.origin
         if self._burn_in:
-            swarm.advance(
-                first - self._burn_in, first, np.zeros((len(y), 3)), blind=True, pin=(seen, guess[seen])
-            )
-            swarm.rows[:] = swarm.moved
-        noise = swarm.points[:, None, -len(y) :] if self.fits_noise else noise
-        swarm.rows[:, :, seen] = guess[seen] + noise * swarm.generator.normal(size=(count, len(y)))
+            self._settle(swarm, first)
+        noise = points[:, None, -len(y) :] if self.fits_noise else noise
+        states[:, :, seen] += noise * present * swarm.generator.normal(size=(count, len(y)))
         return first
 
     def filter(
@@ -265,21 +303,20 @@ class ParticleLikelihood(Likelihood):
         terms, key = np.zeros((len(t), len(points))), self._hidden[0] if self._hidden else 0
         uniforms = swarm.generator.random(len(t)).tolist()
         for rows in self.sample.series if series is None else [series]:
-            now, scored = self._begin(swarm, rows), range(rows.start + self._is_pinned, rows.stop)
+            now, scored = self._begin(swarm, rows, points), range(rows.start + self._is_pinned, rows.stop)
             for row in scored:
                 if scores is not None:
                     before = swarm.rows.copy()
-                    swarm.advance(now, t[row], self._columns[row], blind=True)
+                    swarm.advance(now, t[row], self.columns[row], blind=True)
                     scores[row], swarm.rows[:] = (
                         np.nanmean(normal_cdf(swarm.moved[0, :, size + 1 :]), axis=0),
                         before,
                     )
-                swarm.advance(now, t[row], self._columns[row])
+                swarm.advance(now, t[row], self.columns[row])
                 resample(swarm.moved, size, key, uniforms[row], swarm.rows, terms[row])
                 now = t[row]
             terms[scored.start : scored.stop] += self._jacobians[scored.start : scored.stop, None]
-        states = swarm.rows[:, :, :size]
-        return terms, np.where(self.design.logs, np.exp(np.minimum(states, 700)), states)
+        return terms, self._true(swarm.rows)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         return self.filter(points, derive_key(self.seed))[0].sum(axis=0)

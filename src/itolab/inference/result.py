@@ -102,6 +102,11 @@ class Fit(Summarised):
     def unidentified(self) -> tuple[str, ...]:
         return tuple(self.free[k] for k in self.optimum.unidentified)
 
+    @property
+    def _holder(self) -> str:
+        """The option that holds what is not identified."""
+        return " or ".join(dict.fromkeys("x0=" if "(0)" in name else "fixed=" for name in self.unidentified))
+
     @cached_property
     def warnings(self) -> list[str]:
         """Each reason to distrust an estimate."""
@@ -117,7 +122,7 @@ class Fit(Summarised):
             notes.append(
                 f"{', '.join(abridged(self.unidentified))} {'are' if several else 'is'} not identified: "
                 "other values fit "
-                f"the data as well; hold {'one' if several else 'it'} with fixed=, or simplify the model"
+                f"the data as well; hold {'one' if several else 'it'} with {self._holder}, or simplify the model"
             )
         if self.loglik_error > _ROUGH_FILTER:
             notes.append(

@@ -122,14 +122,19 @@ class Sample:
                     f"the data are constant: {name} is always {known[0]:g}, so there is nothing to fit"
                 )
 
-    def starts_apart(self) -> bool:
-        """Whether the first values could hardly be draws from the law of each series' last third."""
+    def starts_apart(self, is_whole: bool) -> bool:
+        """Whether the first values could hardly be draws from the law of each series' last third.
+
+        If they are not the whole state, a hidden part may show its own start only later in the first third.
+        """
+        early = np.concatenate([self.x[rows][: (rows.stop - rows.start) // 3] for rows in self.series])
         late = np.concatenate([self.x[rows][2 * (rows.stop - rows.start) // 3 :] for rows in self.series])
-        for firsts, others in zip(self.x[self.edges[:-1]].T, late.T, strict=True):
+        for firsts, opening, others in zip(self.x[self.edges[:-1]].T, early.T, late.T, strict=True):
             firsts, others = firsts[~np.isnan(firsts)], others[~np.isnan(others)]
             if len(firsts) and len(others) > 2:
                 misses, variance = firsts - others.mean(), others.var(ddof=1)
                 is_shifted = misses.sum() ** 2 > 9 * len(misses) * variance
+                is_shifted |= not is_whole and ((opening - others.mean()) ** 2 > 30 * variance).any()
                 if is_shifted or np.mean(misses**2) > (1 + 6 * np.sqrt(2 / len(misses))) * variance:
                     return True
         return False

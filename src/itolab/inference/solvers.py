@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from itolab.core.errors import AccuracyWarning, warn
+from itolab.core.errors import AccuracyWarning, FitError, warn
 from itolab.core.loglik import LogLikelihood
 from itolab.core.summary import counted
 from itolab.inference.epoch import undated
 from itolab.inference.estimation import estimate
-from itolab.inference.likelihood import Study
+from itolab.inference.likelihood import Starts, Study
 from itolab.inference.result import Fit
-from itolab.inference.studies import freed_from_equilibrium, likelihood_of, study_of
+from itolab.inference.studies import likelihood_of, likelihood_to_fit, study_of, with_options
 from itolab.inference.times import are_dates
 from itolab.sde.model import SDE
 
 
 def fitted(study: Study, prior: Any) -> Fit:
-    likelihood = freed_from_equilibrium(likelihood_of(study))
+    likelihood = likelihood_to_fit(study)
     if not len(likelihood.unknowns):
         raise ValueError(
             "there is nothing to fit: no parameter is free; for the likelihood alone, use il.loglik"
@@ -34,10 +34,33 @@ def fitted(study: Study, prior: Any) -> Fit:
             f"too few points: {counted(likelihood.count, 'observation')} cannot determine "
             f"{counted(likelihood.freedom, 'parameter')}; give more data, or hold some with fixed="
         )
-    result = Fit(likelihood, *estimate(likelihood, prior), prior)
+    result = _filtered(likelihood, prior) if likelihood.is_simulated else None
+    result = result or Fit(likelihood, *estimate(likelihood, prior), prior)
     for note in result.warnings:
         warn(note, AccuracyWarning)
     return result
+
+
+def _filtered(particles: Any, prior: Any) -> Fit | None:
+    """By the extended filter if the particles confirm it, and else by the particles from its optimum."""
+    from itolab.inference.extended import is_served
+    from itolab.inference.openings import drives_the_seen
+
+    diffusion, study = particles.diffusion, particles.study
+    if not (is_served(diffusion) and (drives_the_seen(diffusion) or diffusion.is_whole)):
+        return None
+    smooth: Any = likelihood_of(with_options(study, method="extended"))
+    try:
+        optimum, sizes = estimate(smooth, prior)
+    except FitError:
+        return None
+    with np.errstate(all="ignore"):
+        if "method" not in study.options and smooth.is_confirmed(optimum):
+            return Fit(smooth, optimum, sizes, prior)
+    starts = Starts(np.vstack([optimum.point, particles.starts().points]), sizes)
+    found = Fit(particles, *estimate(particles, prior, starts), prior)
+    is_worse = "method" not in study.options and found.loglik < optimum.value - 2
+    return Fit(smooth, optimum, sizes, prior) if is_worse else found
 
 
 def fit_sde(
@@ -221,11 +244,13 @@ def _given(noise: Any) -> Any:
 def evaluated(likelihood: Any, gradient: bool = False) -> LogLikelihood:
     """At the model's own values."""
     point, facts = likelihood.unknowns.given, {}
-    signs = np.where(likelihood.unknowns.flat(likelihood.given_values()) * point < 0, -1, 1)
+    if np.isnan(point).any():
+        raise ValueError("x0 must give each hidden state a value or a law here; il.fit can estimate them")
     if not likelihood.count and likelihood.method != "kalman":
         raise ValueError(
             "too few points: the likelihood is conditional on the first value, so it needs two or more"
         )
+    signs = np.where(likelihood.unknowns.flat(likelihood.given_values()) * point < 0, -1, 1)
     with np.errstate(all="ignore"):
         likelihood.adapt(point)
         if likelihood.is_simulated:

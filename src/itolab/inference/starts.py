@@ -11,6 +11,7 @@ from itolab.inference.diffusion import Diffusion
 from itolab.inference.likelihood import Starts
 from itolab.inference.magnitudes import Scales, magnitudes, scales_of
 from itolab.inference.sample import Sample, Steps
+from itolab.inference.unknowns import Unknowns
 from itolab.sde.coefficients import TIME
 from itolab.sde.equation import Equation
 
@@ -97,11 +98,13 @@ def polished(regressions: Regressions, point: np.ndarray) -> np.ndarray:
     return point
 
 
-def scattered(diffusion: Diffusion, centre: np.ndarray, count: int, spread: float) -> np.ndarray:
+def scattered(
+    unknowns: Unknowns, centre: np.ndarray, count: int, spread: float, flips: float = 0.3
+) -> np.ndarray:
     """Points around a centre, with either sign where the range allows. They are the same on every call."""
-    generator, unknowns = np.random.default_rng(0), diffusion.unknowns
+    generator = np.random.default_rng(0)
     points = centre * np.exp(spread * generator.normal(size=(count, len(centre))))
-    is_flipped = (unknowns.lower < 0) & (generator.random(points.shape) < 0.3)
+    is_flipped = (unknowns.lower < 0) & (generator.random(points.shape) < flips)
     return unknowns.inside(np.where(is_flipped, -points, points), np.abs(centre) + (centre == 0))
 
 
@@ -118,7 +121,9 @@ def exact_starts(diffusion: Diffusion) -> Starts:
         return Starts(np.array(points + given), sizes)
     points += [polished(regressions, point) for point in given]
     regressions = Regressions(diffusion, thinned(steps, _SCREENED_STEPS), sizes)
-    points += [polished(regressions, point) for point in scattered(diffusion, plain, _SCATTERED, 1.2)]
+    points += [
+        polished(regressions, point) for point in scattered(diffusion.unknowns, plain, _SCATTERED, 1.2)
+    ]
     return Starts(np.array([*points, plain, *given]), sizes, 3)
 
 
@@ -143,7 +148,7 @@ def hidden_starts(diffusion: Diffusion, fits_noise: bool, count: int) -> Starts:
     points = [
         *points,
         plain,
-        *scattered(diffusion, plain, count * (not is_simple), 1.0),
+        *scattered(diffusion.unknowns, plain, count * (not is_simple), 1.0),
     ]
     if not fits_noise:
         return Starts(np.array(points), sizes, 1 if is_simple else 3)

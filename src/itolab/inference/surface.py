@@ -15,7 +15,7 @@ from itolab.inference.optimiser import bounded_step
 
 _MOST_ROUNDS = 40
 _REACH, _LONGEST_AXIS = 1.5, 0.6
-_NO_INFORMATION = 0.02
+_NO_INFORMATION, _HOPELESS = 0.02, 10.0
 
 
 def _axes(information: np.ndarray) -> np.ndarray:
@@ -74,6 +74,11 @@ def climb_surface(objective: Any, u: np.ndarray) -> Optimum:
         ends < 0.02 * np.minimum(objective.sizes, 1 + objective.sizes * np.isinf(objective.unknowns.upper))
     )
     value, error = likelihood.averaged(point)
+    if not error < _HOPELESS:
+        raise FitError(
+            f"the filter loses track of the data near {objective.describe(u)}, where its log-likelihood is "
+            f"uncertain by {error:.2g}; give more particles=, other starting values, or noise='fit'"
+        )
     kinds = numbers_of(on_bound), numbers_of(is_flat & ~on_bound)
     return Optimum(point, value, covariance * stretch * stretch[:, None], *kinds, error=error)
 
