@@ -116,6 +116,18 @@ def test_intervals_cover(model):
             )
 
 
+def test_a_wald_interval_of_a_level_allows_for_the_doubt_in_the_rate():
+    """Its error goes as one over the rate, so it has ``kappa*T/4`` degrees of freedom. A normal law covers 91%."""
+    data = paths(OU, 120, 0.25, 2.0, 600)
+    fits = [il.fit(OU, x, dt=0.25) for x in data]
+    ends = np.array([fit.confidence_interval(method="wald", names="theta")["theta"] for fit in fits])
+    covered = np.mean((ends[:, 0] < 2) & (ends[:, 1] > 2))
+    assert abs(covered - 0.95) < 2.5 * (0.95 * 0.05 / len(fits)) ** 0.5
+    fit = il.fit(OU, paths(OU, 3000, 0.01, 2.0)[0], dt=0.01)
+    reach = np.ptp(fit.confidence_interval(method="wald")["theta"]) / 2 / fit.stderr["theta"]
+    assert reach == pytest.approx(stats.t(fit.params["kappa"] * 30 / 4).ppf(0.975), rel=0.02)
+
+
 def test_a_profile_interval_ends_where_the_likelihood_has_fallen():
     x = paths(OU, 150, 0.1, 2.0)[0]
     fit = il.fit(OU, x, dt=0.1)

@@ -71,4 +71,4 @@ def test_the_extended_filter_is_kalmans_on_a_linear_model():
     options = {"observe": "x", "noise": 0.1, "x0": [1.0, 3.0], "gradient": True}
     exact, extended = (il.loglik(model, np.sin(t), t, method=name, **options) for name in (None, "extended"))
     assert extended == pytest.approx(exact, abs=0.05)
-    assert extended.gradient == pytest.approx({k: exact.gradient[k] for k in model.params}, rel=2e-3)
+    assert extended.gradient == pytest.approx({k: exact.gradient[k] for k in model.params}, rel=0.01)

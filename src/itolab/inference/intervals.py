@@ -8,17 +8,36 @@ import numpy as np
 from itolab.inference.estimation import Objective
 from itolab.inference.likelihood import Optimum
 from itolab.inference.optimiser import Peak, climb_holding, survey
-from itolab.inference.unknowns import Unknowns
 
 _FAR = 9.0
 """A factor of e⁹ from the estimate, or from its usual size, is as good as the end of the range."""
 
 
-def wald(optimum: Optimum, unknowns: Unknowns, z: float) -> np.ndarray:
-    reach = z * optimum.stderr
+def wald(objective: Objective, optimum: Optimum, z: float, numbers: Iterable[int]) -> np.ndarray:
+    """With Student's quantile, since a level's error is no better known than the rate that pulls towards it."""
+    unknowns, likelihood, reach = objective.unknowns, objective.likelihood, z * optimum.stderr
+    if not (likelihood.is_rough or likelihood.expects_bounds):
+        from scipy.special import ndtr, stdtrit
+
+        with np.errstate(all="ignore"):
+            for k in (k for k in numbers if 0 < reach[k] < math.inf):
+                reach[k] *= -stdtrit(_freedom(objective, optimum, k), ndtr(-z)) / z
     return np.column_stack(
         [np.maximum(optimum.point - reach, unknowns.lower), np.minimum(optimum.point + reach, unknowns.upper)]
     )
+
+
+def _freedom(objective: Objective, optimum: Optimum, number: int) -> float:
+    """Satterthwaite's degrees of freedom of one standard error, from how it moves with the other estimates."""
+    point, covariance, unknowns = optimum.point, optimum.covariance, objective.unknowns
+    along = covariance[number] / optimum.stderr[number]
+    room = np.minimum(point - unknowns.lower, unknowns.upper - point)
+    nudge = 0.05 / max(1, np.abs(along / room)[along != 0].max())
+    u = objective.chart.coordinates(point + np.outer([-nudge, 0, nudge], along))
+    bend = np.array([1, -2, 1]) @ (objective(u)[1] / objective.chart.points(u)[1]) / nudge**2
+    bend[[*optimum.on_bound, *optimum.unidentified]] = 0
+    scatter = bend @ covariance @ bend - (bend @ along) ** 2
+    return max(2 / scatter, 1.0) if scatter > 1e-9 else 1e9
 
 
 def profile(objective: Objective, optimum: Optimum, z: float, numbers: Iterable[int]) -> np.ndarray:

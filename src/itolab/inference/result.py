@@ -140,8 +140,8 @@ class Fit(Summarised):
         """``(lower, upper)`` for each free parameter, or for those named.
 
         The default is the ``"profile"`` likelihood, which follows skew and bounds. ``"wald"`` is the estimate
-        plus or minus so many standard errors; it serves where the likelihood is simulated or only a normal
-        approximation. `bootstrap` has intervals too.
+        plus or minus so many standard errors, by Student's law where those are themselves uncertain. It serves
+        where the likelihood is simulated or only a normal approximation. `bootstrap` has intervals too.
         """
         z, unknowns = half_width(level), self.objective.unknowns
         wanted = list(unknowns.shapes) if names is None else [names] if isinstance(names, str) else names
@@ -152,7 +152,7 @@ class Fit(Summarised):
         ]
         usual = "profile" if self.likelihood.is_true_density else "wald"
         if one_of(method or usual, "method", ("profile", "wald")) == "wald":
-            ends = intervals.wald(self.optimum, unknowns, z)
+            ends = intervals.wald(self.objective, self.optimum, z, numbers)
         elif self.likelihood.is_rough:
             raise ValueError("this likelihood is too rough to profile; use method='wald' or .bootstrap()")
         elif (ends := self.likelihood.closed_intervals(self.optimum, z)) is None:  # type: ignore[assignment]
