@@ -67,19 +67,28 @@ def test_running_cost():
         ("dX = dW", 1, 0.8, {"discount": "-X^2"}, 0, math.cos(0.8 * 2**0.5) ** -0.5),
         ("dX = 0.03*dW", 1, 30, {"discount": "X"}, 0.03, math.exp(-0.9 + 0.03**2 * 30**3 / 6)),
         ("dX = dW", 0, 10, {"cost": "100*exp(-((t - 3.3)/0.01)^2)"}, 0, math.pi**0.5),
+        ("dX = X^2*dW1; dY = dW2; dW1*dW2 = 0.5*dt", "X", 1, {}, [1, 0], 2 * stats.norm.cdf(1) - 1),
+        ("dY = dW2; dX = X^2*dW1", "X + Y", 1, {}, [1, 1], 2 * stats.norm.cdf(1)),
+        (PAIR, "exp(X^2/4)", 1, {}, [0, 0], 2**0.5),
         (PAIR, "X + Y > 1", 1, {}, [0, 0], stats.norm.sf(0.5**0.5)),
         (PAIR, "exp(-((X - 0.7)^2 + (Y - 0.4)^2)/2e-6)/1e-6", 1, {}, [0, 0], math.exp(-0.325)),
     ],
 )
 def test_hard_values_and_their_stated_error(text, f, T, terms, x, value):
     u = il.backward(parse(text), f, T, **terms)
-    assert abs(u(x) - value) <= 2 * u.error(x) + 2e-6 * value
+    assert abs(u(x) - value) <= u.error(x) + 1e-7 * value
     assert u.error(x) < 1e-3 * value
 
 
 def test_heston_far_from_fellers_condition():
     u = il.backward(il.models.Heston(0, 0.5, 0.04, 1, -0.9), CALL, 10)
     assert u([100, 0.04]) == pytest.approx(13.0846701370, abs=2e-3)
+
+
+def test_paths_that_explode_in_the_plane_are_paid_nothing():
+    with pytest.warns(il.AccuracyWarning, match="may explode"):
+        survival = il.backward(parse("dX = X^3*dt + X^2*dW1; dY = dW2"), 1, 1)([1, 0])
+    assert survival == pytest.approx(2 * stats.norm.cdf(1) - 1, abs=1e-3)
 
 
 def test_what_lies_beyond_the_mesh_is_named():

@@ -64,7 +64,7 @@ def test_closed_form_equation_and_paths_agree(model, t, x0):
     assert (exact.method, solved.method) == ("exact", "pde")
     assert solved.error <= (1e-4 if len(exact.states) == 1 else 1e-3)
     x = exact.sample(300, rng=0)
-    assert np.abs(solved.pdf(x) - exact.pdf(x)).max() <= 3 * solved.error * exact.pdf(x).max()
+    assert np.abs(solved.pdf(x) - exact.pdf(x)).max() <= solved.error * exact.pdf(x).max()
     for k in range(len(exact.states)):
         levels = np.array([0.001, 0.2, 0.5, 0.999])
         np.testing.assert_allclose(solved[k].cdf(exact[k].quantile(levels)), levels, atol=solved.error)

@@ -49,7 +49,7 @@ class Ladder:
     def limit(self, tol: float) -> Limit:
         """Two successive extrapolations differ by 15 times the error of the later, if it is of fourth order.
 
-        A sixth of their difference is reported, and more unless the levels clearly converge at second order.
+        A third of their difference is reported, and more unless the levels clearly converge at second order.
         """
         fine, level, best, earlier = self.solve(0), 0, np.empty(0), 0.0
         while True:
@@ -60,7 +60,7 @@ class Ladder:
             latest = self.size(change, best, level)
             if level > 1:
                 gap, ratio = best - self.refined(before, level), earlier / (latest + 1e-300)
-                self.errors = np.abs(gap) / (6 if 3.5 < ratio < 4.6 else 3) * self.caution
+                self.errors = np.abs(gap) / (3 if 3.5 < ratio < 4.6 else 2) * self.caution
                 if ratio > 64:  # the coarser levels were far off, and would only spoil this one
                     best, self.errors = fine, np.abs(change)
                 elif ratio <= 3:

@@ -30,6 +30,7 @@ class Field:
     frames: tuple[Frame | None, ...] = (None, None)
     discount: Node | None = None
     cost: Node | None = None
+    may_have_long_tails: bool = False
 
     @functools.cached_property
     def terms(self) -> Terms:
@@ -54,7 +55,8 @@ class Field:
 
     @property
     def has_light_tails(self) -> bool:
-        return self.problem.structure.additive and not self.problem.equation.stated.jumps
+        is_plain = self.problem.structure.additive and not self.problem.equation.stated.jumps
+        return is_plain and not self.may_have_long_tails
 
     @functools.cached_property
     def _steady_noises(self) -> list[np.ndarray | None]:

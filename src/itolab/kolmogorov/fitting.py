@@ -257,7 +257,7 @@ class Fitter:
         allowed = (
             1e-3 if rough else self.goal.tail * (10 if chain.cap == math.inf else 100 / len(chain.meshes))
         )
-        if beyond[0] > allowed and nodes[0] != limit and (flown := self._flown(chain, nodes, outward)):
+        if beyond[0] > allowed and nodes[0] != limit and (flown := self._flown(chain, k, nodes, outward)):
             return nodes[flown - 1]
         is_escaping = len(history) > 2 and 0 < 100 * abs(history[-2][1] - beyond[0]) < beyond[0] < 0.999
         if (
@@ -283,17 +283,18 @@ class Fitter:
             end = outward * max(outward * end, outward * target + 0.1 * abs(nodes[-1] - target))
         return limit if outward * (limit - end) <= 0 else end
 
-    def _flown(self, chain: Chain, nodes: np.ndarray, outward: int) -> int:
-        """How many of a line's outermost nodes lie where the drift carries mass to infinity almost at once."""
-        if len(chain.meshes) > 1 or chain.is_closed or self.field.problem.structure.linear:
+    def _flown(self, chain: Chain, k: int, nodes: np.ndarray, outward: int) -> int:
+        """How many of an axis's outermost nodes lie where the drift carries mass to infinity almost at once."""
+        if chain.is_closed or self.field.problem.structure.linear:
             return 0
         t0, end = self.field.problem.span
-        distances = np.abs(nodes - self.field.to_mesh(0, t0, self.field.problem.start[0, 0]))
-        drift, noise = self.field.coefficients(0, 0.5 * (t0 + end), [nodes])
+        distances = np.abs(nodes - self.field.to_mesh(k, t0, self.field.problem.start[0, k]))
+        z = [nodes if j == k else mesh.nodes[:, None] for j, mesh in enumerate(chain.meshes)]
+        drift, noise = self.field.coefficients(k, 0.5 * (t0 + end), z)
         is_flung = (outward * drift * (end - t0) > 3e3 * distances) & (
             outward * drift * distances > 30 * noise
         )
-        return int(np.logical_and.accumulate(is_flung).sum())
+        return int(np.logical_and.accumulate(np.atleast_2d(is_flung).all(axis=0)).sum())
 
     def _barriers(self, mesh: Mesh, marginals: np.ndarray) -> np.ndarray:
         """The hills between the places where mass lies set how fast it crosses, however little is on them."""

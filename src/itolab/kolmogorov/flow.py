@@ -16,7 +16,8 @@ from itolab.expr import ops
 from itolab.kolmogorov.evaluation import evaluate, terms_of
 from itolab.kolmogorov.families import Product
 from itolab.kolmogorov.sampled import Empirical
-from itolab.kolmogorov.starts import Start, normal_points, quadrature
+from itolab.kolmogorov.starts import LEVELS, Start, normal_points, quadrature
+from itolab.kolmogorov.tails import carried_remainder, without_cross_terms
 from itolab.sde.coefficients import TIME
 from itolab.sde.problem import Problem
 from itolab.sde.time_features import PANELS, time_knots
@@ -55,7 +56,8 @@ def carry(
         times, knots[(knots > min(times)) & (knots < max(times))] if len(knots) > PANELS + 1 else []
     )
     stops, states, state = stops[:: 1 if times[-1] > times[0] else -1], [], rows.ravel()
-    floor = np.repeat(1e-3 * rtol * np.where(sizes := np.abs(rows).max(axis=1), sizes, 1), rows.shape[1])
+    sizes = np.where(typical := np.median(np.abs(rows), axis=1), typical, np.abs(rows).max(axis=1))
+    floor = np.repeat(1e-3 * rtol * np.where(sizes, sizes, 1), rows.shape[1])
     for k in range(1, len(stops)):
         with np.errstate(all="ignore"):
             solved = solve_ivp(
@@ -79,17 +81,33 @@ def _rule(start: Start, panels: int) -> tuple[np.ndarray, np.ndarray]:
             9 * panels**2, 1 / (9 * panels**2)
         )
     where = np.linspace(0, start.quantiles.shape[1] - 1, 1 + panels * (1 if law.shape else 16))
-    knots = [np.interp(where, np.arange(len(row)), row) for row in start.quantiles]
+    knots = []
+    for row, (low, median, high) in zip(start.quantiles, start.middle, strict=True):
+        unit = high - low or 1  # far tails are divided geometrically
+        knots.append(
+            median + unit * np.sinh(np.interp(where, np.arange(len(row)), np.arcsinh((row - median) / unit)))
+        )
     points, masses = zip(*map(quadrature, start.marginals, knots), strict=True)
     grids = np.meshgrid(*points, indexing="ij")
     return np.array([grid.ravel() for grid in grids]), functools.reduce(np.outer, masses).ravel()
+
+
+def _tails(problem: Problem, start: Start, span: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """At each time, what the start's tails beyond `_rule` add to the moments."""
+    size, medians = len(start.middle), start.middle[:, 1]
+    points = np.tile(medians[:, None], 4 * size + 1)
+    for k, row in enumerate(start.quantiles):
+        points[k, 4 * k : 4 * k + 4] = row[[1, 0, -2, -1]]
+    clouds = carry(problem, points, span, rtol=1e-8)
+    offsets = (clouds[..., :-1] - clouds[..., -1:]).mT.reshape(len(clouds), 2 * size, 2, size)
+    return [carried_remainder(each, LEVELS[[1, 0]]) for each in offsets]
 
 
 def flowed(problem: Problem, start: Start, times: np.ndarray) -> tuple[list[Distribution], float]:
     """The law at each time, and the error of its moments."""
     span, results = np.append(problem.span[0], times), []
     for panels, rtol in (18, 1e-8), (36, 1e-10):
-        points, masses = _rule(start, panels)
+        points, masses = _rule(start, panels * (1 + start.has_long_tails))
         clouds = carry(problem, points, span, rtol=rtol)
         means = clouds @ masses
         offsets = clouds - means[..., None]
@@ -97,7 +115,11 @@ def flowed(problem: Problem, start: Start, times: np.ndarray) -> tuple[list[Dist
     (rough_means, rough_covariances), (means, covariances) = results
     spread = np.sqrt(np.diagonal(covariances, 0, 1, 2)) + 1e-6 * np.abs(means) + 1e-150
     gaps = np.abs(covariances - rough_covariances) / (spread[:, :, None] * spread[:, None, :])
-    error = max((np.abs(means - rough_means) / spread).max(), gaps.max(), 1e-7)
+    shifts = np.abs(means - rough_means) / spread
+    for k, (first, second) in enumerate(_tails(problem, start, span) if start.has_long_tails else ()):
+        means[k] += first
+        covariances[k] = without_cross_terms(covariances[k] + second, (covariances[k] + second).diagonal())
+    error = max(shifts[np.isfinite(means)].max(initial=1e-7), gaps[np.isfinite(covariances)].max(initial=0))
     visited = np.hstack(
         [points, *carry(problem, points[:, ::7], np.linspace(*problem.span, 17), rtol=1e-4), *clouds]
     )
@@ -146,8 +168,14 @@ class Flow(Distribution):
         origins, shrinking = self._origins(x)
         return self.start.law.logpdf(origins) + shrinking
 
+    @functools.cached_property
+    def _spread(self) -> np.ndarray:
+        """Each component's, for a law that may have no variance."""
+        draws = self.sample(64, np.random.default_rng(0)).reshape(64, -1)
+        return np.ptp(np.quantile(draws, [0.25, 0.75], axis=0), axis=0)
+
     def score(self, x: np.ndarray) -> np.ndarray:
-        steps = 1e-4 * np.sqrt(np.diagonal(self.covariance))
+        steps = 1e-4 * self._spread
         shifts = np.diag(steps).reshape(len(steps), *[1] * (x.ndim - len(self.shape)), *self.shape)
         ahead, behind = self.logpdf(x + np.array([shifts, -shifts]))
         with np.errstate(invalid="ignore"):

@@ -25,7 +25,7 @@ TOLERANCES = {1: 1e-4, 2: 1e-3}
 def field_of(problem: Problem, start: Start) -> Field:
     """After checking that a mesh can hold the model, and that the start lies within it."""
     check_jumps(problem)
-    field = Field(problem, read_axes(problem))
+    field = Field(problem, read_axes(problem), may_have_long_tails=start.has_long_tails)
     for k, axis in enumerate(field.axes):
         if PERIODIC not in axis.kinds and not start.is_point:
             what = "the boundary" if problem.equation.walls else "the region that the process cannot leave"
@@ -69,7 +69,7 @@ def solve_forward(
     """The laws at rising times after the start, and a few words on the mesh."""
     field, tol = field_of(problem, start), tol or TOLERANCES[problem.equation.size]
     chosen = plan(Fitter(field, Goal.of(tol, field)), start, times, knots_of(problem), times[0])
-    solved = _Forward(chosen, start, times).tabulated(tol)
+    solved = _Forward(chosen, start, times).tabulated(tol, start.has_long_tails)
     if len(field.axes) > 1 and not solved.error < 0.1:
         raise UnsupportedError("no mesh within reach resolves its law")
     if solved.escaped[-1] <= tol:

@@ -19,7 +19,7 @@ from itolab.kolmogorov.starts import Start
 from itolab.sde.coefficients import TIME
 from itolab.sde.time_features import PANELS
 
-_MOST_CALLS = 30_000
+_MOST_CALLS = 20_000
 _CLEARANCE = 8.0  # standard deviations between the mass and any wall
 
 
@@ -32,6 +32,7 @@ def _closure(field: Field, start: Start, knots: np.ndarray) -> tuple[np.ndarray,
     from scipy.integrate import solve_ivp
 
     size, t0, calls = len(field.axes), knots[0], itertools.count()
+    limits = np.array([axis.limits for axis in field.axes]).T
     scores, chances = np.polynomial.hermite_e.hermegauss(3 if size > 1 else 5)
     scores = np.array(list(itertools.product(scores, repeat=size))).T
     chances = np.prod(list(itertools.product(chances / chances.sum(), repeat=size)), axis=1)
@@ -40,6 +41,8 @@ def _closure(field: Field, start: Start, knots: np.ndarray) -> tuple[np.ndarray,
         if next(calls) > _MOST_CALLS or not np.isfinite(moments).all():
             raise _LostError
         spread, offsets = np.sqrt(np.maximum(moments[size : 2 * size], 0)), scores.copy()
+        if (np.abs(moments[:size] - limits).min(axis=0) < 0.5 * _CLEARANCE * spread).all():
+            raise _LostError
         if size > 1:
             # A component with no noise of its own gains its variance through the covariance.
             spread = np.maximum(spread, abs(moments[4]) / np.where(spread > 0, spread, math.inf)[::-1])
@@ -74,7 +77,7 @@ def following(field: Field, start: Start, knots: np.ndarray, first: float) -> Fi
     """The field in frames that follow the mass, if it moves enough after time ``first`` for that to pay."""
     from scipy.interpolate import CubicSpline
 
-    if field.is_moving or field.problem.equation.stated.jumps:
+    if field.is_moving or field.problem.equation.stated.jumps or start.has_long_tails:
         return None
     t0, end = field.problem.span
     try:

@@ -15,7 +15,7 @@ from itolab.kolmogorov.chain import Chain
 from itolab.kolmogorov.ends import EXIT, OPEN, PERIODIC, RESET
 from itolab.kolmogorov.extrapolation import check_error
 from itolab.kolmogorov.field import Field
-from itolab.kolmogorov.fitting import FITTED_PECLET, Fitter, Goal, first_chain
+from itolab.kolmogorov.fitting import FITTED_PECLET, Fitter, Goal, first_chain, leak
 from itolab.kolmogorov.fokker_planck import TOLERANCES, describe, field_of
 from itolab.kolmogorov.jumps import MOST_NODES
 from itolab.kolmogorov.lines import SEAM, Lines
@@ -104,6 +104,10 @@ class _Stationary(DensityLadder):
         return 4 * size**1.5 if len(self.chains[0].meshes) > 1 else 200 * size
 
 
+def _at_ends(chain: Chain, masses: np.ndarray) -> float:
+    return float(leak(dataclasses.replace(chain, is_closed=False), np.abs(masses))[0])
+
+
 def _check_held(chain: Chain, masses: np.ndarray) -> None:
     """Refuse a law that piles up where the mesh stops."""
     ends = dataclasses.replace(chain, is_closed=False).kinds
@@ -168,6 +172,7 @@ def _first_plane(field: Field, start: Start, cap: float, least: float) -> Chain:
 
 def null_space_law(problem: Problem, start: Start, tol: float | None) -> tuple[Tabulated, str]:
     field, tol = field_of(problem, start), tol or TOLERANCES[problem.equation.size]
+    field = dataclasses.replace(field, may_have_long_tails=True)
     fitter, scales = Fitter(field, Goal.of(tol, field)), np.ones(1)
     if len(field.axes) == 1:
         chain = _first_line(fitter, start)
@@ -179,11 +184,15 @@ def null_space_law(problem: Problem, start: Start, tol: float | None) -> tuple[T
         ):  # fitted fluxes never ripple, but they can heat a lightly damped motion without end
             chain = _first_plane(field, start, FITTED_PECLET, 1e-4)
     chain = fitter.around_features(chain, field.terms.roots)
-    for _ in range(12):
-        masses, before = _null_vector(chain, masses_on(chain, start, 2)), chain
+    before, masses = chain, _null_vector(chain, masses_on(chain, start, 2))
+    for _ in range(11):
         chain, _ = fitter.revised(chain, masses, scales, fitter.emphasis(chain, masses[0]))
         if chain is before:
             break
+        revised = _null_vector(chain, masses_on(chain, start, 2))
+        if 10 * _at_ends(before, masses) < min(_at_ends(chain, revised), 1e-4) > 1e-7:
+            break  # so far out, the mass moves more slowly than rounding can follow
+        before, masses = chain, revised
     _check_held(before, masses)
     solved = _Stationary(before, start, masses).tabulated(tol)
     check_error(solved.error, tol, "the stationary law")

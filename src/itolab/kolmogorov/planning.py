@@ -164,7 +164,7 @@ def plan(fitter: Fitter, start: Start, times: np.ndarray, knots: np.ndarray, fir
         is_settled, is_fast = chain is result.chain and edges is result.edges, False
         if chain.cap == math.inf and (chain is result.chain or attempt > 4):
             is_fast = _peclet(result.chain, run.states[scales > 0.3], result.edges[kept][scales > 0.3]) > 0.8
-        if may_follow and (is_fast or (not is_line and max(chain.shape) > 28 * goal.resolution)):
+        if may_follow and (is_fast or (not is_line and max(*chain.shape, len(edges)) > 28 * goal.resolution)):
             may_follow, moving = False, following(field, start, knots, first)
             if moving is not None:
                 followed = plan(dataclasses.replace(fresh, field=moving), start, times, knots, first)

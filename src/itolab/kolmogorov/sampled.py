@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from itolab.core.laws import Distribution
+from itolab.kolmogorov.tails import sampled_powers, vetted, without_cross_terms
 
 _BINS = 2048
 
@@ -73,11 +74,23 @@ class Empirical(Distribution):
     def quantile(self, q: np.ndarray) -> np.ndarray:
         return self._sorted[np.minimum((q * len(self.values)).astype(int), len(self.values) - 1)]
 
+    @functools.cached_property
+    def _powers(self) -> np.ndarray:
+        draws = self.values.reshape(len(self.values), -1)
+        return np.full(draws.shape[1], math.inf) if self.is_exact else sampled_powers(draws)
+
+    def _vetted(self, moments: np.ndarray, order: int) -> np.ndarray:
+        pairs = zip(np.ravel(moments), self._powers, strict=True)
+        return np.array([vetted(m, power < order, 1, ("mean", "variance")[order - 1]) for m, power in pairs])
+
     def mean(self) -> Any:
-        return self.values.mean(axis=0)
+        return self._vetted(self.values.mean(axis=0), 1).reshape(self.shape)[()]
 
     def cov(self) -> Any:
-        return np.cov(self.values.T, bias=self.is_exact)
+        covariance = np.atleast_2d(np.cov(self.values.T, bias=self.is_exact))
+        return without_cross_terms(covariance, self._vetted(covariance.diagonal(), 2)).reshape(
+            self.shape * 2
+        )[()]
 
     def marginal(self, component: int) -> Distribution:
         return Empirical(self.values[:, component], self.is_exact) if self.shape else self

@@ -26,8 +26,8 @@ from itolab.sde.start import in_order, is_law, pieces, starting_values
 if TYPE_CHECKING:
     from itolab.kolmogorov.chain import Chain
 
-_LEVELS = np.array([1e-12, 1e-9, 1e-6, 1e-4, 1e-3, 0.01, 0.04, 0.1587, 0.3])
-_LEVELS = np.concatenate([_LEVELS, [0.5], 1 - _LEVELS[::-1]])
+LEVELS = np.array([1e-12, 1e-9, 1e-6, 1e-4, 1e-3, 0.01, 0.04, 0.1587, 0.3])
+LEVELS = np.concatenate([LEVELS, [0.5], 1 - LEVELS[::-1]])
 _MOST_OUTSIDE = 1e-5
 
 
@@ -46,13 +46,20 @@ class Start:
     def quantiles(self) -> np.ndarray:
         """A row for each component, from the far left to the far right."""
         if self.is_point:
-            return np.repeat(np.reshape(self.law.mean(), (-1, 1)), len(_LEVELS), axis=1)
-        return np.array([law.quantile(_LEVELS) for law in self.marginals])
+            return np.repeat(np.reshape(self.law.mean(), (-1, 1)), len(LEVELS), axis=1)
+        return np.array([law.quantile(LEVELS) for law in self.marginals])
 
     @functools.cached_property
     def middle(self) -> np.ndarray:
         """The median, and the quantiles a standard deviation to each side of it."""
-        return self.quantiles[:, len(_LEVELS) // 2 + np.array([-2, 0, 2])]
+        return self.quantiles[:, len(LEVELS) // 2 + np.array([-2, 0, 2])]
+
+    @functools.cached_property
+    def has_long_tails(self) -> bool:
+        """Longer than an exponential law's."""
+        return not self.is_point and bool(
+            (np.ptp(self.quantiles, axis=1) > 20 * np.ptp(self.middle, axis=1)).any()
+        )
 
     def check_within(self, component: int, name: str, lower: float, upper: float, what: str) -> None:
         if lower <= self.quantiles[component, 0] and self.quantiles[component, -1] <= upper:
@@ -182,8 +189,10 @@ def quadrature(law: Distribution, knots: np.ndarray) -> tuple[np.ndarray, np.nda
     if len(atoms):
         below = below - (atoms <= knots[:, None]) @ chances
     weights *= ((below[1:] - below[:-1]) / weights.sum(axis=1))[:, None]
-    return np.concatenate([points.ravel(), knots[:1], atoms]), np.concatenate(
-        [weights.ravel(), below[:1], chances]
+    beyond = below[0], min(max(1 - chances.sum() - below[-1], 0), LEVELS[0])  # what escaped is not put back
+    return (
+        np.concatenate([points.ravel(), knots[[0, -1]], atoms]),
+        np.concatenate([weights.ravel(), beyond, chances]),
     )
 
 

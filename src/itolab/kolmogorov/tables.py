@@ -13,6 +13,7 @@ import numpy as np
 from itolab.core.laws import Distribution
 from itolab.kolmogorov.charts import Chart
 from itolab.kolmogorov.meshes import GAUSS_POINTS, GAUSS_WEIGHTS, Mesh
+from itolab.kolmogorov.tails import remainder, vetted, without_cross_terms
 
 _POINTS_AT_ONCE = 2**15
 
@@ -22,7 +23,7 @@ class Basis:
     """One axis of a table. Its values are a mass, the density at each node, and a mass.
 
     Each of those masses lies at its end's ``level``, or else beyond the end and thinning at a finite ``decay``.
-    The chart's coordinate is ``offset + scale * node``.
+    The chart's coordinate is ``offset + scale * node``. A side ``is_endless`` if the states go on for ever.
     """
 
     mesh: Mesh
@@ -31,6 +32,7 @@ class Basis:
     decays: Sequence[float] = (math.inf, math.inf)
     offset: float = 0.0
     scale: float = 1.0
+    is_endless: Sequence[bool] = (False, False)
 
     def to_mesh(self, x: np.ndarray) -> np.ndarray:
         return (self.chart.to_mesh(x) - self.offset) / self.scale
@@ -112,10 +114,14 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class Table(Distribution):
-    """``values`` has an axis for each `Basis`. Mass that escaped the mesh is missing from it."""
+    """``values`` has an axis for each `Basis`. Mass that escaped the mesh is missing from it.
+
+    Tails that hold less than ``floor`` were cut short.
+    """
 
     bases: Sequence[Basis]
     values: np.ndarray
+    floor: float = 0.0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -138,7 +144,14 @@ class Table(Distribution):
                 columns, across = self.bases[1].stencils(z[1][part])
                 near = np.einsum("kij,kj->ki", self.values[rows[:, :, None], columns[:, None, :]], across)
             result[part] = np.einsum("ki,ki->k", near if self.shape else self.values[rows], weights)
-        return np.maximum(result, 0)
+        if result.min(initial=1) < 0:  # a polynomial undershoots in a steep tail; the lowest corner does not
+            dips = result < 0
+            corners = [
+                b.mesh.stencils(column[dips], 2)[0] + 1 for b, column in zip(self.bases, z, strict=True)
+            ]
+            cell = self.values[(corners[0][:, :, None], *(c[:, None] for c in corners[1:]))]
+            result[dips] = cell.min(axis=(1, 2))
+        return result
 
     def pdf(self, x: np.ndarray) -> np.ndarray:
         pairs = list(zip(self.bases, self._columns(x), strict=True))
@@ -186,8 +199,8 @@ class Table(Distribution):
     def _marginals(self) -> list[Table]:
         first, second = self.bases
         return [
-            Table([first], self.values @ second.weights()),
-            Table([second], first.weights() @ self.values),
+            Table([first], self.values @ second.weights(), self.floor),
+            Table([second], first.weights() @ self.values, self.floor),
         ]
 
     def marginal(self, component: int) -> Table:
@@ -197,23 +210,49 @@ class Table(Distribution):
     def mass(self) -> float:
         return self.marginal(0).mass if self.shape else float(self.bases[0].weights() @ self.values)
 
+    @functools.cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of a number: its mean and variance, with what the tails beyond the mesh add; and the doubt of each."""
+        (basis,), mass = self.bases, self.mass or math.nan
+        x, masses = basis.to_state(basis.mesh.nodes), self.values[1:-1] * basis.mesh.widths
+        middle = int(masses.cumsum().searchsorted(0.5 * masses.sum()))
+        heights = self.values[1:-1] * np.abs(basis.stretch(x))
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = basis.weights(lambda x: x) @ self.values / mass
+            moments = np.array(
+                [mean, max(basis.weights(lambda x: (x - mean) ** 2) @ self.values / mass, 0.0)]
+            )
+            doubts = np.zeros(2)
+            for sign, is_endless in zip((-1, 1), basis.is_endless, strict=True):
+                if is_endless:
+                    distances = sign * (x[::sign] - x[middle])
+                    far = distances > 0
+                    added, doubt = remainder(
+                        distances[far], masses[::sign][far], heights[::sign][far], self.floor
+                    )
+                    moments, doubts = moments + added * [sign, 1] / mass, doubts + doubt / mass
+        return moments, doubts
+
     def mean(self) -> Any:
         """Of the mass that has not escaped, as `cov` is."""
         if self.shape:
             return np.array([law.mean() for law in self._marginals])
-        return self.bases[0].weights(lambda x: x) @ self.values / (self.mass or math.nan)
+        (mean, _), (doubt, _) = self._moments
+        scale = self.bases[0].weights(lambda x: np.abs(x - mean)) @ self.values if 0 < doubt < math.inf else 0
+        return vetted(mean, doubt, scale, "mean")
 
     def cov(self) -> Any:
-        mean, mass = self.mean(), self.mass or math.nan
+        if not self.shape:
+            (_, variance), (_, doubt) = self._moments
+            return vetted(variance, doubt, variance, "variance")
+        mean = [law._moments[0][0] for law in self._marginals]
         with np.errstate(over="ignore", invalid="ignore"):
-            if not self.shape:
-                return max(self.bases[0].weights(lambda x: (x - mean) ** 2) @ self.values / mass, 0.0)
             first, second = (
                 self.bases[0].weights(lambda x: x - mean[0]),
                 self.bases[1].weights(lambda y: y - mean[1]),
             )
-        both = first @ self.values @ second / mass
-        return np.array([[self._marginals[0].cov(), both], [both, self._marginals[1].cov()]])
+            both = first @ self.values @ second / (self.mass or math.nan)
+        return without_cross_terms(np.full((2, 2), both), np.array([law.cov() for law in self._marginals]))
 
     def atoms(self) -> tuple[np.ndarray, np.ndarray]:
         if self.shape:

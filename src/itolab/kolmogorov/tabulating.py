@@ -13,6 +13,7 @@ from itolab.kolmogorov.evaluation import switches
 from itolab.kolmogorov.extrapolation import Ladder
 from itolab.kolmogorov.fitting import leak
 from itolab.kolmogorov.tables import Basis, Table
+from itolab.kolmogorov.tails import CUT_CHANCE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,7 @@ class DensityLadder(Ladder):
             for side in (side for side in (0, 1) if kinds[side] == OPEN):
                 along = values.swapaxes(1, k + 1)  # an open end is no wall, so the density runs up to it
                 along[:, -side], along[:, 1 - 3 * side] = 0, along[:, 2 - 5 * side]
+        self._finest = values
         return values
 
     def coarsened(self, values: np.ndarray) -> np.ndarray:
@@ -81,11 +83,29 @@ class DensityLadder(Ladder):
             # The density jumps where the noise does. The cells there are tiny, and only their mass counts.
             for node in mesh.breaks[1:-1] if switches((terms.half_covariance[k][k],)) else ():
                 change.swapaxes(1, k + 1)[:, max(node - 9, 0) : node + 12] = 0
-        survival = values[inside]
-        for mesh in self.chains[level].meshes[::-1]:
+        survival = heights = values[inside]
+        for mesh in chain.meshes[::-1]:
             survival = np.abs(survival @ mesh.widths)
-        peaks = np.abs(values[inside]).max(axis=axes) * np.maximum(1, 0.01 / (survival + 1e-200)) + 1e-100
-        return float(max((change[inside].max(axis=axes) / peaks).max(), whole))
+        change, heights, worst = change[inside], np.abs(heights), whole
+        for stretch in 1.0, *self._stretches(heights, chain):
+            peaks = (heights * stretch).max(axis=axes) * np.maximum(1, 0.01 / (survival + 1e-200)) + 1e-100
+            worst = max(worst, ((change * stretch).max(axis=axes) / peaks).max())
+        return float(worst)
+
+    def _stretches(self, heights: np.ndarray, chain: Chain) -> list[np.ndarray]:
+        """What makes densities those of the state, if the charts differ from it; but not in the thinnest tails."""
+        if all(axis.chart.is_identity for axis in chain.field.axes):
+            return []
+        t, axes = self.times.reshape(-1, *[1] * len(chain.meshes)), tuple(range(1, heights.ndim))
+        shares, stretch = heights / (heights.max(axis=axes, keepdims=True) + 1e-300), 1.0
+        for k, (axis, mesh) in enumerate(zip(chain.field.axes, chain.meshes, strict=True)):
+            z = mesh.nodes[:, None] if k < len(axes) - 1 else mesh.nodes
+            stretch = stretch * np.minimum(axis.chart.slopes(chain.field.to_state(k, t, z))[0], 1e100)
+        body, whole = (stretch * (shares > least) for least in (0.1, 1e-3))
+        is_bounded = (whole * shares).max(axis=axes, keepdims=True) < 1.2 * (body * shares).max(
+            axis=axes, keepdims=True
+        )
+        return [np.where(is_bounded, whole, body)]
 
     def effort(self, change: np.ndarray, values: np.ndarray, level: int) -> float:
         """The relative change of the last variances, which far tails may govern."""
@@ -102,19 +122,27 @@ class DensityLadder(Ladder):
             worst = max(worst, abs(self._integrals(change[-1] * squares, level)) / variance)
         return worst
 
-    def tabulated(self, tol: float) -> Tabulated:
+    def tabulated(self, tol: float, is_start_cut: bool = False) -> Tabulated:
         values, error, level = self.limit(tol)
+        # Where a tail is steep, extrapolation overshoots zero. The correction then levels off instead.
+        is_steep = (values < 0.5 * self._finest) & (self._finest > 0)
+        fine = self._finest[is_steep]
+        values[is_steep] = fine * (0.25 * fine / (fine - values[is_steep]))
+        if values.min() < -0.1 * error * values.max() or (len(self.times) > 1 and values.min() < 0):
+            error = max(error, self.size(np.minimum(values, 0), values, level))
         chain, values = self.chains[level], np.maximum(values, 0)
         # Interpolation must keep the mass that the scheme kept: no more, so a leak stays in sight.
         integrals = self._integrals(values, level, exact=True)
-        error = max(error, float(np.abs(integrals - self._total).max()))
+        error = max(error, float(np.abs(integrals - self._total).max())) + min(self._escaped.max(), 0.1 * tol)
         values *= (self._total / (integrals + 1e-300)).reshape(-1, *[1] * len(chain.meshes))
         alive = values.copy()
         for k in range(len(chain.meshes)):
             for side in (side for side in (0, 1) if math.isinf(self._decays[0, k, side])):
                 alive.swapaxes(1, k + 1)[:, -side] = 0
         absorbed = self._integrals(values - alive, level, exact=True)
-        laws = [Table(self._bases(chain, number), values[number]) for number in range(len(self.times))]
+        is_cut = is_start_cut or chain.field.problem.equation.stated.jumps
+        floor = np.clip(self._escaped[-1], CUT_CHANCE, 1e-3) if is_cut else 0.0
+        laws = [Table(self._bases(chain, number), values[number], floor) for number in range(len(self.times))]
         return Tabulated(laws, absorbed, self._escaped, error, chain, level)
 
     def _bases(self, chain: Chain, number: int) -> list[Basis]:
@@ -124,5 +152,6 @@ class DensityLadder(Ladder):
             is_wall = [kind != OPEN and mesh.nodes[-s] == axis.limits[s] for s, kind in enumerate(axis.kinds)]
             levels = [axis.levels[side] if is_wall[side] else ends[side] for side in (0, 1)]
             offset, scale = map(float, chain.field.placement(k, t))
-            bases.append(Basis(mesh, axis.chart, levels, self._decays[number, k], offset, scale))
+            is_endless = [math.isinf(level) for level in axis.levels]
+            bases.append(Basis(mesh, axis.chart, levels, self._decays[number, k], offset, scale, is_endless))
         return bases

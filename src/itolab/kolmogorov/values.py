@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itolab.core.errors import AccuracyWarning, warn
 from itolab.core.laws import Distribution, Normal
 from itolab.expr.nodes import Node
 from itolab.expr.walk import depends_on
@@ -27,6 +26,7 @@ from itolab.kolmogorov.planning import Plan, carried, finer_steps, first_steps, 
 from itolab.kolmogorov.starts import Start
 from itolab.kolmogorov.steps import divided, halved_steps
 from itolab.kolmogorov.tables import Basis, Table
+from itolab.kolmogorov.truncation import Truncation, truncation
 from itolab.sde.coefficients import TIME
 
 _MOST_PROBES = 512
@@ -93,9 +93,11 @@ def _spanning(field: Field, x: np.ndarray) -> Start:
     return Start(laws[0] if len(laws) == 1 else Product(laws), all(isinstance(law, Normal) for law in laws))
 
 
-def _payoffs(chain: Chain, payoff: Node, cap: float | None) -> np.ndarray:
-    """At the last time, with a ``cap`` from `_cap`. The two nodes of a seam or a reset are one state."""
-    values = chain.averaged(payoff, np.array(chain.field.problem.span[1]))
+def _payoffs(chain: Chain, payoff: Node, cut: Truncation) -> np.ndarray:
+    """At the last time. The two nodes of a seam or a reset are one state."""
+    with np.errstate(invalid="ignore"):
+        values = chain.averaged(payoff, np.array(chain.field.problem.span[1]))
+    values = values.clip(-cut.cap, cut.cap)
     if not np.isfinite(values).all():
         where = np.argwhere(~np.isfinite(values))[0]
         state = [
@@ -105,8 +107,7 @@ def _payoffs(chain: Chain, payoff: Node, cap: float | None) -> np.ndarray:
         raise ValueError(
             f"f is {values[tuple(where)]} near {state if len(state) > 1 else state[0]:}, which the process can reach"
         )
-    if cap is not None:
-        values = np.where(chain.is_outside, 0.0, values.clip(-cap, cap))
+    values = values * (cut.are_ends_paid or ~chain.is_outside)
     for k, kinds in enumerate(chain.kinds):
         along, (a, b) = values.T if k else values, chain.link(k)
         if PERIODIC in kinds:
@@ -159,7 +160,7 @@ class _Backward(Ladder):
         self, chain: Chain, payoff: Payoffs, edges: np.ndarray, x: np.ndarray, typical: float
     ) -> None:
         self.chains, self.payoff, self.edges, self.typical = [chain], payoff, edges, typical
-        self.caution = 3.0 if len(chain.meshes) > 1 else 1.0
+        self.caution = 2.0 if len(chain.meshes) > 1 else 1.0
         chosen = x[np.argsort(x[:, 0])[np.linspace(0, len(x) - 1, min(len(x), _MOST_PROBES)).astype(int)]]
         self.probes = [chain.field.to_mesh(k, edges[-1], column) for k, column in enumerate(chosen.T)]
 
@@ -191,6 +192,16 @@ class _Backward(Ladder):
         return min(float(self._errors(change, level).max()), 30 * self.size(change, values, level))
 
 
+def _blurred(errors: np.ndarray, level: int) -> np.ndarray:
+    """The greatest within a coarsest cell, since an estimate vanishes where it changes sign."""
+    for _ in range(2):
+        errors = errors.T.copy()
+        for shift in 1, *2 ** np.arange(level):
+            errors[shift:] = np.maximum(errors[shift:], errors[:-shift])
+            errors[:-shift] = np.maximum(errors[:-shift], errors[shift:])
+    return errors
+
+
 def _volumes(chain: Chain) -> np.ndarray:
     return np.asarray(math.prod(m.widths if k else m.widths[:, None] for k, m in enumerate(chain.meshes)))
 
@@ -205,33 +216,6 @@ def _presence(chosen: Plan, chain: Chain) -> np.ndarray:
     return carried(
         (heights / (heights.max(axis=(1, 2), keepdims=True) + 1e-300)).max(axis=0), chosen.chain, chain
     )
-
-
-def _cap(chosen: Plan, sizes: np.ndarray, tol: float) -> float | None:
-    """None if the open ends count for so little that paths may stop there and be paid.
-
-    Otherwise they are paid nothing. That is right for paths that explode, and for the few that would come
-    straight back from so far, as those of dX = X² dW do. Payoffs above the cap would add only rounding errors.
-    """
-    chain, masses = chosen.chain, np.abs(chosen.run.states[-1])
-    if len(chain.meshes) > 1:
-        return None
-    if (escaped := masses[chain.is_outside].sum()) > tol:
-        warn(
-            f"about {escaped:.2g} of the paths escape, so the process may explode; f counts as 0 for them",
-            AccuracyWarning,
-        )
-        return math.inf
-    shares, nodes = masses * sizes * ~chain.is_outside, chain.points[0]
-    ends = nodes[chain.is_outside]
-    is_far = (np.abs(nodes - ends) < 0.1 * np.ptp(nodes)).any(axis=1) & (masses[:, 0] < 1e-12)
-    if shares[is_far].sum() > 1e-3 * shares.sum():
-        warn("tails beyond the mesh govern the expectation, so it may be infinite", AccuracyWarning)
-    if (masses * sizes)[chain.is_outside].sum() <= tol * shares.sum():
-        return None
-    falling = np.argsort(-sizes, axis=None)
-    is_needed = shares.ravel()[falling].cumsum() > 1e-2 * tol * shares.sum()
-    return float(sizes.ravel()[falling[max(is_needed.argmax() - 1, 0)]])
 
 
 def solve_backward(field: Field, payoff: Node, x: np.ndarray, tol: float) -> Surface:
@@ -258,14 +242,16 @@ def solve_backward(field: Field, payoff: Node, x: np.ndarray, tol: float) -> Sur
     )
     try:
         with np.errstate(over="ignore", invalid="ignore"):
-            chosen = plan(fitter, _spanning(field, x), np.array([end]), knots, end)
+            chosen = plan(fitter, start := _spanning(field, x), np.array([end]), knots, end)
+            cut = truncation(chosen, start, importance, tol)
     except UnsupportedError as cause:
         raise ValueError(f"il.backward cannot solve this: {cause}; the expectation may be infinite") from None
-    payoffs = functools.partial(_payoffs, payoff=payoff, cap=_cap(chosen, importance(chosen.chain), tol))
-    chain = dataclasses.replace(chosen.chain, field=dataclasses.replace(chosen.chain.field, cost=field.cost))
+    payoffs = functools.partial(_payoffs, payoff=payoff, cut=cut)
+    chain = dataclasses.replace(cut.chain, field=dataclasses.replace(chosen.chain.field, cost=field.cost))
     chain = chosen.fitter.around_features(chain, fitter.payoff)
-    masses = carried(chosen.run.states[-1] / _volumes(chosen.chain), chosen.chain, chain) * _volumes(chain)
-    typical = abs(float((masses * importance(chain))[~chain.is_outside].sum()))
+    heights = chosen.run.states[-1] / _volumes(chosen.chain) * ~chosen.chain.is_outside
+    masses = carried(heights, chosen.chain, chain) * _volumes(chain)
+    typical = abs(float((masses * np.minimum(importance(chain), cut.cap))[~chain.is_outside].sum()))
     typical += 1e-3 * min(importance(chain).max(), 1) + 1e-100
     chain = _sharpened(chain, chosen.fitter, None, _presence(chosen, chain))
     edges = -first_steps(-end, np.array([-t0]), -knots[::-1], (end - t0) / 32)
@@ -293,5 +279,5 @@ def solve_backward(field: Field, payoff: Node, x: np.ndarray, tol: float) -> Sur
         raise ValueError(
             "il.backward cannot solve this: finer meshes do not agree on one digit; the expectation may be infinite"
         )
-    check_error(error, tol, "the expectation")
-    return Surface(ladder.chains[level], values, ladder.errors)
+    check_error(max(error, cut.doubt / typical), tol, "the expectation")
+    return Surface(ladder.chains[level], values, _blurred(ladder.errors, level) + cut.doubt)
