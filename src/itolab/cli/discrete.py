@@ -11,10 +11,10 @@ from ..io.tables import text_cell
 from ..markov.counts import Counts
 from ..markov.laws import DiscreteLaw, StationaryLaws
 from ..markov.paths import JumpPaths
-from .output import as_json, table
+from .figures import write_plot
+from .output import as_json, law_tables, law_times, table
 
 _MOST_COLUMNS = 10
-_LEVELS = (0.05, 0.5, 0.95)
 
 
 def shares_table(paths: JumpPaths, shown: list[int], times: list[str]) -> str:
@@ -50,31 +50,15 @@ def report_law(
         return
     if out is not None:
         _write(law, out)
-    if plot is not None:
-        from matplotlib.figure import Figure
-
-        from ..io.figures import write_figure
-        from ..plot.discrete_laws import plot_law
-
-        write_figure(np.ravel(plot_law(law, new_figure=Figure))[0].figure, plot)
+    write_plot(plot, "discrete_laws:plot_law", law)
     names = "model", "params", "states", "t", "method", "error", "lost", "p"
     typer.echo(as_json({name: getattr(law, name) for name in names}) if json else _as_text(law))
 
 
-def _times(law: DiscreteLaw) -> list[Any]:
-    return ["long run"] if law.t is None else np.ravel(law.t).tolist()
-
-
 def _as_text(law: DiscreteLaw) -> str:
-    if not isinstance(law.space, Counts):
-        return f"{law!r}\n\n{_by_state(_times(law), np.atleast_2d(law.p), law.states)}"
-    tables = []
-    for name in law.space.species[:_MOST_COLUMNS]:
-        part = law.marginal(name)
-        columns = np.column_stack([part.mean(), part.std(), np.atleast_2d(part.quantile(_LEVELS))])
-        rows = [[time, *row] for time, row in zip(_times(law), columns, strict=True)]
-        tables.append(f"{name}\n{table(['time', 'mean', 'sd', '5%', 'median', '95%'], rows)}")
-    return "\n\n".join([repr(law), *tables])
+    if isinstance(law.space, Counts):
+        return law_tables(law, law.space.species[:_MOST_COLUMNS])
+    return f"{law!r}\n\n{_by_state(law_times(law), np.atleast_2d(law.p), law.states)}"
 
 
 def _write(law: DiscreteLaw, path: str) -> None:
@@ -84,6 +68,6 @@ def _write(law: DiscreteLaw, path: str) -> None:
     states = [b",".join(map(cell, row)) for row in law.states.reshape(len(law.states), -1).tolist()]
     with whole_file(path) as file:
         file.write(b"time,%b,p\n" % b",".join(map(text_cell, names)))
-        for time, row in zip(_times(law), np.atleast_2d(law.p).tolist(), strict=True):
+        for time, row in zip(law_times(law), np.atleast_2d(law.p).tolist(), strict=True):
             when = b"inf" if law.t is None else b"%a" % time
             file.writelines(b"%b,%b,%a\n" % (when, state, p) for state, p in zip(states, row, strict=True))

@@ -11,7 +11,8 @@ import itolab as il
 
 from . import options
 from .cluster import connected
-from .inputs import WORDS, load_model, named_values, numbers, start_state
+from .figures import check_plot, write_plot
+from .inputs import WORDS, load_model, named_values, numbers, start_state, wanted_times, with_walls
 from .output import as_json
 
 _TRACKER = re.compile(r"\s*(\w+)\s*=\s*(\w+)\s*(?:\((.*)\))?\s*(?:@(.*))?", re.DOTALL)
@@ -28,10 +29,11 @@ def expect(
     param: options.Params = None,
     x0: options.Start = None,
     end: options.EndTime = None,
-    t0: Annotated[float, Option("--t0", metavar="TIME", help="The start time.")] = 0.0,
-    times: Annotated[
-        str | None, Option("--times", metavar="T1,T2,...", help="Several times, instead of -T.")
-    ] = None,
+    t0: options.StartTime = 0.0,
+    times: options.Times = None,
+    reflect: options.Reflect = None,
+    absorb: options.Absorb = None,
+    periodic: options.Periodic = None,
     tol: Annotated[
         float | None, Option("--tol", metavar="ERROR", help="The root-mean-square error to reach.")
     ] = None,
@@ -85,15 +87,11 @@ def expect(
       itolab expect "dS = r*S*dt + sigma*S*dW" "exp(-r)*max(A - 100, 0)" --track "A=average(S)" \\
         -p r=0.05 -p sigma=0.2 --x0 100 --tol 1e-3
     """
-    from ..io.figures import FIGURE_SUFFIXES, write_figure
-    from ..io.files import check_output
     from ..io.provenance import plain
     from ..montecarlo.payoff import Question
 
-    if plot is not None:
-        check_output(plot, FIGURE_SUFFIXES)
-    if times is not None and end is not None:
-        raise ValueError("--times and -T both set the times: give one of them.")
+    check_plot(plot, plot_kind)
+    t = wanted_times(end, times)
     trackers = dict(map(_tracker, track or []))
     values = named_values(param or [], "--param", WORDS)
     names = Question(payoff, trackers).names(None if shift == "auto" else shift).required
@@ -102,9 +100,9 @@ def expect(
     )
     with connected(scheduler) as client:
         result = il.expect(
-            process,
+            with_walls(process, reflect, absorb, periodic),
             payoff,
-            numbers(times, "--times") if times is not None else 1.0 if end is None else end,
+            t,
             x0=start_state(x0, process),
             t0=t0,
             tol=tol,
@@ -126,13 +124,7 @@ def expect(
         )
     # The estimate comes first, so that a figure that cannot be drawn does not lose it.
     typer.echo(as_json(_attributes(result)) if json else repr(result))
-    if plot is not None:
-        from matplotlib.figure import Figure
-
-        from ..plot.estimate import plot_estimate
-
-        axes = plot_estimate(result, plot_kind, new_figure=Figure)
-        write_figure((axes if hasattr(axes, "figure") else axes[0]).figure, plot)
+    write_plot(plot, "estimate:plot_estimate", result, plot_kind)
 
 
 def _tracker(text: str) -> tuple[str, Any]:

@@ -57,6 +57,33 @@ def _read_start(path: str) -> str:
         raise ValueError(f"{path!r} is not UTF-8 text: save it again with that encoding.") from None
 
 
+def with_walls(process: Any, reflect: str | None, absorb: str | None, periodic: str | None) -> Any:
+    given = {"Reflect": reflect, "Absorb": absorb, "Periodic": periodic}
+    walls = [
+        getattr(il, kind)(*_levels(text, f"--{kind.lower()}"))
+        for kind, text in given.items()
+        if text is not None
+    ]
+    if walls and process.kind != "sde":
+        raise ValueError(
+            "--reflect, --absorb and --periodic are for equations with Brownian noise: leave them out."
+        )
+    return process.replace(boundary=walls) if walls else process
+
+
+def _levels(text: str, option: str) -> list[float | None]:
+    parts = text.split(",")
+    if len(parts) != 2:
+        raise ValueError(f"{option} takes a lower and an upper level, such as 0,1 or 0, or ,1; got {text!r}.")
+    return [_number(part, option) if part.strip() else None for part in parts]
+
+
+def wanted_times(end: float | None, times: str | None) -> Any:
+    if times is not None and end is not None:
+        raise ValueError("--times and -T both set the times: give one of them.")
+    return numbers(times, "--times") if times is not None else 1.0 if end is None else end
+
+
 def start_state(given: list[str] | None, process: Any = None) -> Any:
     """The value of --x0: a number, a vector or values by name; for a chain, a label or their probabilities."""
     if not given:

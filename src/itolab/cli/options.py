@@ -19,7 +19,18 @@ Start = Annotated[
     list[str] | None,
     Option("--x0", metavar="STATE", help="The start: a number, a vector 1,2,3 or named values S=100,V=0.04."),
 ]
+StartTime = Annotated[float, Option("--t0", metavar="TIME", help="The start time.")]
 EndTime = Annotated[float | None, Option("-T", metavar="TIME", help="The end time.  [default: 1]")]
+Times = Annotated[str | None, Option("--times", metavar="T1,T2,...", help="Several times, instead of -T.")]
+_ONE_SIDED = "Leave a level empty for none, as in 0, or ,1."
+Reflect = Annotated[
+    str | None,
+    Option("--reflect", metavar="LOWER,UPPER", help=f"Walls that push the state back. {_ONE_SIDED}"),
+]
+Absorb = Annotated[
+    str | None, Option("--absorb", metavar="LOWER,UPPER", help="Walls at which it stops, given likewise.")
+]
+Periodic = Annotated[str | None, Option("--periodic", metavar="LOWER,UPPER", help="Ends that join.")]
 Step = Annotated[
     float | None,
     Option("--dt", metavar="STEP", help="The largest step. Left out, it is chosen for accuracy."),

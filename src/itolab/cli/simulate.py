@@ -10,7 +10,8 @@ import itolab as il
 
 from . import options
 from .cluster import connected
-from .inputs import load_model, numbers, start_state
+from .figures import check_plot, write_plot
+from .inputs import load_model, numbers, start_state, with_walls
 
 _INTERVALS = 256  # as in il.simulate when it is given a number and no dt
 _TOO_MANY = 10**15  # times: out of memory anywhere, where a larger count would overflow instead
@@ -21,7 +22,7 @@ def simulate(
     param: options.Params = None,
     x0: options.Start = None,
     end: options.EndTime = None,
-    t0: Annotated[float, Option("--t0", metavar="TIME", help="The start time.")] = 0.0,
+    t0: options.StartTime = 0.0,
     times: Annotated[
         str | None, Option("--times", metavar="T1,T2,...", help="The output times, after the start.")
     ] = None,
@@ -29,6 +30,9 @@ def simulate(
         int | None,
         Option("--points", min=2, metavar="N", help="That many even output times, both ends included."),
     ] = None,
+    reflect: options.Reflect = None,
+    absorb: options.Absorb = None,
+    periodic: options.Periodic = None,
     paths: Annotated[int, Option("--paths", min=1, metavar="N", help="The number of paths.")] = 1,
     dt: options.Step = None,
     method: options.Method = None,
@@ -64,18 +68,14 @@ def simulate(
     Example:
       itolab simulate "dX = -X*dt + sigma*dW" -p sigma=0.3 --x0 1 -T 5 --paths 1000 --plot ou.png
     """
-    from ..io.figures import FIGURE_SUFFIXES, write_figure
     from ..io.files import check_output
     from ..io.tables import TABLE_WRITERS
     from .summary import paths_as_json, paths_as_text
 
     if out is not None:
         check_output(out, TABLE_WRITERS)
-    if plot is not None:
-        check_output(plot, FIGURE_SUFFIXES)
-    elif plot_kind is not None:
-        raise ValueError("--plot-kind needs a file to draw in: add --plot figure.png.")
-    process = load_model(model, param or [])
+    check_plot(plot, plot_kind)
+    process = with_walls(load_model(model, param or []), reflect, absorb, periodic)
     grid = _output_times(t0, end, times, points, dt or (1.0 if process.kind == "chain" else dt))
     start = start_state(x0, process)
     if plot_kind == "phase" and _is_scalar(process, start):
@@ -105,13 +105,7 @@ def simulate(
     # Files come first, so that a reader who closes the pipe early still gets them.
     if out is not None:
         result.save(out)
-    if plot is not None:
-        from matplotlib.figure import Figure
-
-        from ..plot.paths import plot_paths
-
-        axes = plot_paths(result, plot_kind, new_figure=Figure)
-        write_figure((axes if hasattr(axes, "figure") else axes[0]).figure, plot)
+    write_plot(plot, "paths:plot_paths", result, plot_kind)
     typer.echo(paths_as_json(result) if json else paths_as_text(result))
 
 

@@ -14,7 +14,7 @@ def solve(
     model: options.Model,
     param: options.Params = None,
     x0: options.Start = None,
-    t0: Annotated[float, Option("--t0", metavar="TIME", help="The start time.")] = 0.0,
+    t0: options.StartTime = 0.0,
     moments: Annotated[
         bool, Option("--moments", help="Give the means, variances and covariances instead.")
     ] = False,

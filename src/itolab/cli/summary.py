@@ -7,10 +7,9 @@ import numpy as np
 from ..core.paths import Paths
 from ..io.provenance import provenance
 from ..markov.paths import JumpPaths
-from .output import as_json, table
+from .output import LEVEL_NAMES, LEVELS, as_json, table
 
-_LEVELS = (0.05, 0.5, 0.95)
-_HEADER = ("mean", "std error", "sd", "5%", "median", "95%")
+_HEADER = ("mean", "std error", "sd", *LEVEL_NAMES)
 _MOST_TABLES = 6
 _MOST_ROWS = 16
 
@@ -28,7 +27,7 @@ def paths_as_json(paths: Paths) -> str:
         "mean": paths.mean(),
         "std": std,
         "standard_error": None if std is None else std / np.sqrt(len(paths.x)),
-        "quantile": dict(zip(_LEVELS, paths.quantile(_LEVELS), strict=True)),
+        "quantile": dict(zip(LEVELS, paths.quantile(LEVELS), strict=True)),
     }
     return as_json(provenance(paths) | statistics)
 
@@ -75,5 +74,5 @@ def _statistics(paths: Paths, index: int) -> np.ndarray:
     now = dataclasses.replace(paths, x=paths.x[:, index, None])
     if len(now.x) == 1:
         return now.x.reshape(-1, 1)
-    columns = [now.mean(), now.standard_error(), now.std(), *now.quantile(_LEVELS)]
+    columns = [now.mean(), now.standard_error(), now.std(), *now.quantile(LEVELS)]
     return np.column_stack([column.ravel() for column in columns])
