@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import typer
@@ -11,10 +12,18 @@ import itolab as il
 
 from . import options
 from .cluster import connected
+from .figures import check_plot, write_plot
 from .inputs import load_model, named_values, start_state
 from .output import as_json
 
 _CHAINS = {"chain": "MarkovChain", "ctmc": "CTMC"}
+_GAUSSIAN: dict[str, Callable[[], Any]] = {
+    "fbm": lambda: il.FractionalBrownianMotion(0.5),
+    "fgn": lambda: il.FractionalGaussianNoise(0.5),
+    "matern32": lambda: il.GaussianProcess(il.kernels.Matern32()),
+    "matern52": lambda: il.GaussianProcess(il.kernels.Matern52()),
+    "squared-exponential": lambda: il.GaussianProcess(il.kernels.SquaredExponential()),
+}
 _KEYWORDS = re.compile(
     r"(?<![\w.-])(column|time|time_unit|date_format|backwards|sort|by|missing|decimal|separator|header|names|sheet"
     r"|encoding|dt|method|fixed|noise|observe|particles|exact|x0)=(True\b|)"
@@ -110,15 +119,14 @@ def fit(
     Example:
       itolab fit rates.csv --model cir --until 2007-12-31 --plot fit.png
     """
-    from ..io.figures import FIGURE_SUFFIXES, write_figure
     from ..io.files import check_output
     from .fit_report import FitReport
 
     if scheduler is not None and bootstrap is None:
         raise ValueError("--scheduler shares the refits of a bootstrap: add --bootstrap N.")
-    for path, suffixes in (save, [".json"]), (plot, FIGURE_SUFFIXES):
-        if path is not None:
-            check_output(path, suffixes)
+    if save is not None:
+        check_output(save, [".json"])
+    check_plot(plot)
     if drop_gaps and dt is None:
         raise ValueError("--drop-gaps needs --dt: with the file's own times, a gap keeps its length.")
     starts, held = named_values(param or [], "--param"), named_values(fixed or [], "--fixed")
@@ -195,14 +203,8 @@ def fit(
         ) from None
     if save is not None:
         best.save(save)
-    if plot is not None:
-        from matplotlib.figure import Figure
-
-        from ..plot.fits import plot_fit
-
-        more = {} if report.is_chain else {"forecast": report.forecast}
-        axes = plot_fit(best, None, new_figure=Figure, **more)
-        write_figure((axes if hasattr(axes, "figure") else axes[0]).figure, plot)
+    more = {} if report.is_chain else {"forecast": report.forecast}
+    write_plot(plot, "fits:plot_fit", best, None, **more)
     typer.echo(as_json(report.attributes()) if json else report.text())
 
 
@@ -232,16 +234,16 @@ def _model(text: str, shared: dict[str, Any] | None, assignments: list[str]) -> 
     """Among several models, each takes only the ``shared`` values that it has."""
     if text.lower() in _CHAINS:
         return getattr(il, _CHAINS[text.lower()])
-    if shared is None:
+    is_gaussian = text.lower() in _GAUSSIAN
+    if shared is None and not is_gaussian:
         return load_model(text, assignments)
-    model = load_model(text, [])
-    return model.with_params(_own(shared, model))
+    model = _GAUSSIAN[text.lower()]() if is_gaussian else load_model(text, [])
+    return model.with_params(named_values(assignments, "--param") if shared is None else _own(shared, model))
 
 
 def _own(values: dict[str, Any], model: Any) -> dict[str, Any]:
-    return {
-        name: x for name, x in values.items() if not hasattr(model, "wanted") or name in model.wanted.required
-    }
+    names = model.wanted.required if hasattr(model, "wanted") else getattr(model, "params", values)
+    return {name: x for name, x in values.items() if name in names}
 
 
 def _position(name: str) -> str | int:
