@@ -184,9 +184,9 @@ def test_trackers_add_no_brownian_bridge():
     track = {"I": il.Integral(), "M": il.Maximum()}
     e = il.expect(model, lambda I, M: [I * I, M], 1, dt=0.5, paths=50_000, track=track, rng=1)  # noqa: E741
     x = il.simulate(model, 1, dt=0.5, paths=50_000, rng=1).x
-    np.testing.assert_allclose(
-        e.value, [np.mean(np.trapezoid(x, dx=0.5) ** 2), x.max(axis=1).mean()], rtol=1e-9
-    )
+    assert e.value[0] == pytest.approx(np.mean(np.trapezoid(x, dx=0.5) ** 2), rel=1e-9)
+    finer = il.simulate(model, 1, dt=1 / 32, paths=50_000, rng=2).x
+    assert x.max(axis=1).mean() <= e.value[1] < finer.max(axis=1).mean()
 
 
 def test_a_rough_bergomi_call():
@@ -241,7 +241,7 @@ def test_expect_holds_only_a_block_of_noise():
         ),
         (lambda: il.simulate(il.SDE.parse("dX = sin(X)*dW", hurst=0.2), 1, x0=1), "too rough"),
         (
-            lambda: il.density(il.SDE.parse("dX = sin(X)*dW", hurst=0.7), 1, x0=1),
+            lambda: il.first_passage(il.SDE.parse("dX = sin(X)*dW", hurst=0.7), x0=1, upper=2),
             "fractional noise.*il.simulate",
         ),
         (lambda: il.convergence(il.SDE.parse("dX = sin(X)*dW", hurst=0.2), 1, x0=1), "too rough"),

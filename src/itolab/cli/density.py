@@ -58,7 +58,7 @@ def density(
     if (times is not None) + (end is not None) + stationary > 1:
         raise ValueError("-T, --times and --stationary each set the time: give one of them.")
     process = with_walls(load_model(model, param or []), reflect, absorb, periodic)
-    start, is_discrete = start_state(x0, process), process.kind != "sde"
+    start, is_discrete = start_state(x0, process), process.kind not in ("sde", "fractional")
     if stationary:
         law = il.stationary(process, x0=start, method=method, tol=tol)
     else:

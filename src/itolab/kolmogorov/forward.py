@@ -60,6 +60,10 @@ class Question:
             x0 = Density(None, [bind_start(self.model, x0, (self.t0, t[-1]), "density")[1].law])
         return simulate_sde(self.model, t, seed=self.seed, x0=x0, paths=count)
 
+    def bound(self, span: tuple[float, float]) -> tuple[Problem, Start]:
+        check_horizon(self.model, span)
+        return bind_start(self.model, self.x0, span, "density")
+
     def density(self, t: ArrayLike) -> Density:
         asked = real_array(t, "t")
         if asked.ndim > 1:
@@ -69,8 +73,7 @@ class Question:
             raise ValueError(f"t must not come before the start, t0 = {self.t0:g}, but it holds {times[0]:g}")
         later = times[times > self.t0]
         span = self.t0, float(later[-1]) if len(later) else self.t0 + max(1, abs(self.t0)) * 1e-6
-        check_horizon(self.model, span)
-        problem, start = bind_start(self.model, self.x0, span, "density")
+        problem, start = self.bound(span)
         found = self._find(problem, start, later) if len(later) else Found("exact", "the start", [])
         laws = [law if problem.is_scalar or law.shape else Product([law]) for law in (start.law, *found.laws)]
         skipped = int(len(later) == len(times))

@@ -27,6 +27,8 @@ SOLVERS: dict[str, dict[str, str]] = {
     "fractional": {
         "simulate": "itolab.fractional.simulation:simulate_fractional",
         "expect": "itolab.montecarlo.fractional_source:expect_fractional",
+        "density": "itolab.kolmogorov.fractional:density_of_fractional",
+        "stationary": "itolab.kolmogorov.fractional:stationary_of_fractional",
     },
     "gaussian": {
         "simulate": "itolab.gaussian.simulation:simulate_moments",
@@ -106,7 +108,10 @@ HONOURED: dict[str, Collection[str]] = {
 
 
 def serve(verb: str, process: Any, *args: Any, variant: Any = None, **options: Any) -> Any:
-    """Call the verb's solver with the options that are not None, refusing any that it does not take."""
+    """Call the verb's solver with the options that are not None, refusing any that it does not take.
+
+    ``params`` go into the process, unless the solver has a use of its own for them.
+    """
     solver, accepted = _load(_VARIANTS[variant] if variant else _solver_name(verb, process))
     given = {name: value for name, value in options.items() if value is not None}
     for name in given["place"].asked if "place" in given else ():
@@ -114,6 +119,8 @@ def serve(verb: str, process: Any, *args: Any, variant: Any = None, **options: A
             is_fractional = solver.__name__.endswith("_fractional")
             what = "fractional noise" if is_fractional else f"a {type(process).__name__}"
             raise ValueError(f"il.{verb} cannot honour {name}= with {what}; leave it out")
+    if "params" in given.keys() - accepted and hasattr(process, "with_params"):
+        process = process.with_params(given.pop("params"))
     for name in given.keys() - accepted:
         if name not in _OFFERED:
             raise ValueError(
