@@ -100,7 +100,8 @@ def robertson_scipy(times):
     from scipy.integrate import odeint
 
     t = np.append(0, np.geomspace(1e-3, 1e4, times))
-    return lambda: odeint(robertson_rates, [1, 0, 0], t, rtol=1e-6, atol=1e-10, tfirst=True)
+    # It needs these tolerances for the same error, 5e-8.
+    return lambda: odeint(robertson_rates, [1, 0, 0], t, rtol=3e-8, atol=3e-12, tfirst=True)
 
 
 def robertson_rates(t, y):
@@ -121,7 +122,7 @@ def statistics(paths):
 def statistics_numpy(paths):
     import numpy as np
 
-    x = np.random.default_rng(0).normal(size=(paths, 257))
+    x = some_paths(paths).x
     return lambda: (x.mean(axis=0), x.std(axis=0), np.quantile(x, [0.05, 0.5, 0.95], axis=0))
 
 
@@ -144,11 +145,7 @@ def csv(paths):
 
 
 def csv_pandas(paths):
-    import numpy as np
-    import pandas as pd
-
-    index = pd.MultiIndex.from_product([range(paths), np.linspace(0, 2, 257)])
-    table = pd.DataFrame({"X": np.random.default_rng(0).normal(size=len(index))}, index)
+    table = some_paths(paths).to_pandas()
     return in_a_folder(lambda folder: table.to_csv(folder / "x.csv"))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from itolab.core.errors import DivergenceError
 from itolab.core.events import Events
+from itolab.engine.program import Program
 from itolab.sde import adaptive
 from itolab.sde.coefficients import TIME
 from itolab.sde.runs import Outcome, Run
@@ -14,7 +15,7 @@ from itolab.sde.schemes.deterministic import EXTRAPOLATION
 from itolab.sde.stability import drift_modes
 
 ODE_RTOL, SDE_RTOL = 1e-9, 1e-3
-_TRIAL_STEPS = 20_000
+_GLANCE_STEPS, _GLANCE_PATHS, _TRIAL_STEPS = 400, 32, 20_000
 _MOST_STEPS = 10**9
 
 
@@ -34,6 +35,28 @@ def _default_atol(run: Run, rtol: float) -> float:
     return float(
         rtol * (1e-3 * min(smallest, 1) if run.scheme.embedded else max(smallest, 0.01 * sizes.max()))
     )
+
+
+def _program(run: Run) -> Program:
+    equation = run.problem.equation
+    if run.scheme.embedded and not (equation.stated.jumps or equation.walls):
+        return adaptive.embedded_program(run.dynamics, run.scheme.embedded, run.grid.is_even, run.single)
+    return adaptive.tree_program(run.dynamics, run.grid.is_even, run.single)
+
+
+def _unfinished(outputs: dict[str, np.ndarray]) -> np.ndarray:
+    return np.flatnonzero(outputs["outcome"][:, 0, 0] == adaptive.EXHAUSTED)
+
+
+def _is_stiff(run: Run, outputs: dict[str, np.ndarray], patience: int) -> bool:
+    """Whether stability holds an unfinished path to a pace that needs more steps than this."""
+    (start, end), slow = run.problem.span, _unfinished(outputs)[:16]
+    _, reached, steps = outputs["outcome"][slow, 0].T
+    is_long = steps * (end - start) > patience * (reached - start)
+    if not is_long.any():
+        return False
+    decay = -drift_modes(run.problem, reached, outputs["last"][slow, 0], slow).real.min(axis=1)
+    return bool((is_long & (decay * (reached - start) > 0.5 * steps)).any())
 
 
 def adaptive_steps(
@@ -56,25 +79,24 @@ def adaptive_steps(
     }
 
     def attempt(steps: int) -> tuple[dict[str, np.ndarray], str, Events | None]:
-        if run.scheme.embedded and not (equation.stated.jumps or equation.walls):
-            program = adaptive.embedded_program(
-                run.dynamics, run.scheme.embedded, run.grid.is_even, run.single
-            )
-        else:
-            program = adaptive.tree_program(run.dynamics, run.grid.is_even, run.single)
-        return run.record(program, arguments, steps + 4 * roots, report)
+        return run.record(_program(run), arguments, steps + roots, report)
 
-    may_switch = may_switch and EXTRAPOLATION.applies(run.problem)
-    trial = _TRIAL_STEPS * (1 if equation.size <= 12 else 50)  # large systems compile slowly
-    outputs, engine, events = attempt(trial if may_switch else _MOST_STEPS)
-    status, reached, steps = outputs["outcome"][:, 0].T
-    if may_switch and (status == adaptive.EXHAUSTED).any():
-        slow = np.flatnonzero(status == adaptive.EXHAUSTED)[:16]
-        decay = -drift_modes(run.problem, reached[slow], outputs["last"][slow, 0], slow).real.min(axis=1)
-        if (decay * (reached[slow] - run.problem.span[0]) / steps[slow]).max() > 0.5:
+    found = None
+    if may_switch and EXTRAPOLATION.applies(run.problem):
+        patience = _TRIAL_STEPS * (1 if equation.size <= 12 else 50)  # large systems compile slowly
+        if run.problem.paths <= _GLANCE_PATHS:
+            glance = (found := attempt(_GLANCE_STEPS))[0]
+        else:
+            lanes, steps = range(_GLANCE_PATHS), _GLANCE_STEPS + roots
+            glance = run.execute(_program(run), arguments, steps, lanes=lanes, x=0, events=0)[0]
+        is_stiff = _is_stiff(run, glance, patience)
+        if not is_stiff and (found is None or _unfinished(glance).size):
+            found = attempt(patience + 3 * roots)
+            is_stiff = _is_stiff(run, found[0], 0)
+        if is_stiff:
             run = dataclasses.replace(run, scheme=EXTRAPOLATION)
-        outputs, engine, events = attempt(_MOST_STEPS)
-        status, reached, steps = outputs["outcome"][:, 0].T
+    outputs, engine, events = found if found and not _unfinished(found[0]).size else attempt(_MOST_STEPS)
+    status, reached, steps = outputs["outcome"][:, 0].T
     failed = np.flatnonzero(status != adaptive.FINISHED)
     if len(failed):
         path = int(failed[reached[failed].argmin()])
