@@ -195,10 +195,8 @@ class _Writer:
             Array(code.emit(f"inttoptr {code.typed(x)} to ptr"), FLOAT, False, literal(0)) for x in (q, spare)
         )
         scope, following = self.scope.inner({_STEP: step, _BEFORE: before}), code.binary("add", step, 1)
-        for measures in True, False:
-            is_wanted = code.binary("icmp ne" if measures else "icmp eq", measure, 0)
-            with code.only_if(is_wanted), code.counted(given["blocks"]) as block:
-                self._block(scope, block, here, there, following, measures)
+        with code.counted(given["blocks"]) as block:
+            self._block(scope, block, here, there, following, measure)
         arrivals = code.binary("mul", code.binary("sub", following, given["first"]), given["threads"])
         is_well = wait_for_others(code, self._array("shared", INT), arrivals, self.pointers["pause"])
         # A quicker thread may already have found the lists stale a step later.
@@ -211,14 +209,19 @@ class _Writer:
         return self.code.address(self._array("shared", INT), STALE)
 
     def _block(
-        self, scope: Scope, block: Value, here: Array, there: Array, following: Value, measures: bool
+        self, scope: Scope, block: Value, here: Array, there: Array, following: Value, measure: Value
     ) -> None:
         code, form, given = self.code, self.form, self.given
         first = code.binary("mul", code.binary("add", given["first_block"], block), form.width)
         own = code.binary("mul", first, stride(form.dim))
         q = self._positions(here, [code.binary("add", own, k * stride(form.dim)) for k in range(form.width)])
         scope = scope.inner(dict(zip(_vector("q", form).parts(), q, strict=True)))
-        sums = self._sweep(scope, block, here, len(self.sums) if measures else form.dim)
+        kept = code.reserve(FLOAT, True, len(self.sums))
+        for test, count in ("icmp ne", len(self.sums)), ("icmp eq", form.dim):
+            with code.only_if(code.binary(test, measure, 0)):
+                for k, value in enumerate(self._sweep(scope, block, here, count)):
+                    code.store(kept, value, k)
+        sums = [code.load(kept, k) for k in range(len(self.sums))]
         carried = [self._row("carried", k, first) for k in range(form.dim + 1)]
         names = [*_vector("p", form).parts(), _HEAT, *_vector("anchor", form).parts(), LANE]
         rows = [
@@ -227,8 +230,8 @@ class _Writer:
             self._row("lanes", 0, first, INT),
         ]
         scope = scope.inner(dict(zip([*names, *_sums(form)], [*map(code.load, rows), *sums], strict=False)))
-        if measures:
-            kinetic, stirred, heat, *p = scope(*self.step["read"])
+        kinetic, stirred, heat, *p = scope(*self.step["read"])
+        with code.only_if(code.binary("icmp ne", measure, 0)):
             force, (energy, virial, pairs, nearest) = sums[: form.dim], sums[form.dim :]
             for k, value in enumerate(
                 [energy, virial, pairs, kinetic, stirred, heat, nearest, *q, *p, *force]

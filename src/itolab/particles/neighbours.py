@@ -5,21 +5,39 @@ slice, the candidates from one column lie side by side in memory. Open space is 
 that keeps the grid small however far particles stray, and adds only neighbours that the cutoff then drops.
 """
 
+# ruff: noqa: B023 (each function is called before its loop moves on)
+
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from itolab.core.checks import check_memory
-from itolab.core.jit import loop
+from itolab.engine.staged import (
+    OVERRUN,
+    Variable,
+    append_where,
+    floor,
+    maximum,
+    minimum,
+    rounded,
+    rounds,
+    routine,
+    select,
+    sqrt,
+    truncated,
+    when,
+)
 
 _SLICES = 6
 
 
 class Cells:
-    """Particles sorted by cell: ``order`` holds their old places, and ``inside`` their wrapped positions."""
+    """Particles sorted by cell: ``order`` holds their old places, and ``inside`` their wrapped coordinates."""
 
-    def __init__(self, q: np.ndarray, box: np.ndarray | None, reach: float) -> None:
-        n, dim = q.shape
+    def __init__(self, rows: np.ndarray, dim: int, box: np.ndarray | None, reach: float) -> None:
+        n, q = len(rows), rows[:, :dim]
         most = int(n ** (1 / dim)) + 2
         if box is None:
             extent = np.ptp(q.T.copy(), axis=1)
@@ -28,10 +46,17 @@ class Cells:
         sides = [*box.tolist(), reach][:3]
         counts = [int(max(1, min(side / reach, most * side / min(sides[:dim]), n))) for side in sides]
         counts[0] *= _SLICES
-        self.reach, self.dim, self.sides, self.counts = reach, dim, np.array(sides), np.array(counts)
-        self.starts, self.order = np.zeros(math.prod(counts) + 2, np.uint32), np.empty(n, np.uint32)
-        self.inside = np.zeros((n, 3))
-        _sort(q, self.sides, self.counts, self.starts, self.order, self.inside)
+        starts, self.order = np.zeros(math.prod(counts) + 2, np.uint32), np.empty(n, np.uint32)
+        self.inside, shape = np.zeros((3, n + OVERRUN)), (np.array(sides, float), np.array(counts, np.int64))
+        _sort(range(dim), rows, *shape, starts, np.empty(n, np.uint32), self.order, self.inside)
+        self._grid = range(dim), self.inside, *shape, starts, float(reach)
+        self._has_repeats = bool(min(sides[:dim]) <= 2 * reach * (1 + 1e-9))
+
+    def search(self) -> tuple[Any, ...]:
+        """The arguments of a `_Search`, for one thread. A small box shows a neighbour in several images."""
+        n = len(self.order)
+        seen = np.full(n, n, np.uint32) if self._has_repeats else None
+        return *self._grid, np.empty((27 if self._has_repeats else 1) * n + OVERRUN, np.uint32), seen
 
 
 class Lists:
@@ -43,150 +68,132 @@ class Lists:
 
     def __init__(self, blocks: range, width: int, stride: int) -> None:
         self.blocks, self.stride = blocks, stride
-        self.entries = np.zeros((len(blocks), 16, width), np.int32)
+        self.entries = np.zeros((len(blocks), 16, width), np.uint32)
         self.counts, self.rounds = np.zeros(len(blocks) * width, np.int64), np.ones(len(blocks), np.int64)
 
     def build(self, cells: Cells) -> None:
-        grid = cells.inside, cells.sides, cells.counts, cells.starts, cells.reach, cells.dim
         while True:
-            most = _link(*grid, self.blocks.start, self.stride, self.entries, self.counts, self.rounds)
+            _link(self.blocks.start, self.stride, self.entries, self.counts, self.rounds, *cells.search())
+            most = int(self.rounds.max())
             if most <= self.entries.shape[1]:
                 return
             shape = len(self.blocks), min(most + most // 4, len(cells.order)), self.entries.shape[2]
             check_memory(4 * shape[1] * len(cells.order), "the neighbour lists", "use a shorter range")
-            self.entries = np.zeros(shape, np.int32)
+            self.entries = np.zeros(shape, np.uint32)
 
 
 def pair_histogram(q: np.ndarray, box: np.ndarray | None, reach: float, bins: int) -> np.ndarray:
     """How many ordered pairs lie in each of so many equal shells out to ``reach``."""
-    cells, found = Cells(q, box, reach), np.zeros(bins, np.int64)
-    ordered, period = q[cells.order], np.zeros(q.shape[1]) if box is None else box.copy()
-    piece = max(1024, len(q) // 16)  # long lists are made a part at a time
-    lists = Lists(range(piece), 1, 1)
-    for first in range(0, len(q), piece):
-        lists.blocks = range(first, first + piece)
-        lists.build(cells)
-        _count(ordered, period, first, lists.entries, lists.counts, bins / reach, found)
-    return found
+    q, found = np.ascontiguousarray(q), np.zeros(bins + 1, np.int64)
+    cells = Cells(q, q.shape[1], box, reach)
+    _count(q[cells.order], box is not None, float(bins / reach), found, *cells.search())
+    return 2 * found[:-1]
 
 
-@loop
+@routine
 def _sort(
-    q: np.ndarray,
-    sides: np.ndarray,
-    counts: np.ndarray,
-    starts: np.ndarray,
-    order: np.ndarray,
-    inside: np.ndarray,
+    axes: range, q: Any, sides: Any, counts: Any, starts: Any, keys: Any, order: Any, inside: Any
 ) -> None:
-    n, dim = q.shape
-    keys, folded = np.empty(n, np.uint32), np.empty((n, dim))
-    for i in range(n):
+    def share(i: Any, axis: int) -> Any:
+        turns = q[i, axis] / sides[axis]
+        part = turns - floor(turns)
+        return select(part < 1, part, 0.0)  # also for NaN
+
+    for i in rounds(order.shape[0]):
         key = 0
-        for axis in range(dim - 1, -1, -1):
-            share = q[i, axis] / sides[axis]
-            share -= np.floor(share)
-            share = share if share < 1 else 0.0  # also NaN
-            folded[i, axis] = share * sides[axis]
-            key = key * counts[axis] + min(int(share * counts[axis]), counts[axis] - 1)
+        for axis in reversed(axes):
+            key = key * counts[axis] + minimum(truncated(share(i, axis) * counts[axis]), counts[axis] - 1)
         keys[i] = key
         starts[key + 2] += 1
-    for key in range(2, len(starts)):
+    for key in rounds(2, starts.shape[0]):
         starts[key] += starts[key - 1]
-    for i in range(n):
+    for i in rounds(order.shape[0]):
         place = starts[keys[i] + 1]
-        starts[keys[i] + 1] += 1
-        order[place] = i
-        for axis in range(dim):
-            inside[place, axis] = folded[i, axis]
+        starts[keys[i] + 1], order[place] = place + 1, i
+        for axis in axes:
+            inside[axis, place] = share(i, axis) * sides[axis]
 
 
-@loop
-def _link(
-    inside: np.ndarray,
-    sides: np.ndarray,
-    cells: np.ndarray,
-    starts: np.ndarray,
-    reach: float,
-    dim: int,
-    first_block: int,
-    stride: int,
-    entries: np.ndarray,
-    counts: np.ndarray,
-    rounds: np.ndarray,
-) -> int:
-    """Returns the longest list's length. If that exceeds the room, the lists are of no use."""
-    n, (blocks, room, width) = len(inside), entries.shape
-    slices, rows, layers = cells[0], cells[1], cells[2]
-    per_slice, height, depth = slices / sides[0], sides[1] / rows, sides[2] / layers
-    squared, flat, most = reach * reach, inside.ravel(), 0
-    # A small box shows a neighbour in several images.
-    has_repeats = min(sides[0], sides[1], sides[dim - 1]) <= 2 * reach * (1 + 1e-9)
-    found, seen = np.empty(27 * n + 1 if has_repeats else n + 1, np.uint32), np.full(n, -1, np.int32)
-    three, one, two = np.uint64(3), np.uint64(1), np.uint64(2)
-    for block in range(blocks):
-        longest = 1
-        for lane in range(width):
-            i = (first_block + block) * width + lane
-            if i >= n:
-                counts[block * width + lane] = 0
-                continue
-            x, y, z = inside[i, 0], inside[i, 1], inside[i, 2]
-            row, layer, total = min(int(y / height), rows - 1), min(int(z / depth), layers - 1), np.uint64(0)
-            for c in range(layer - (dim - 2), layer + (dim - 1)):
-                gap_z = max(0.0, c * depth - z, z - (c + 1) * depth)
-                turn_z = (c >= layers) - (c < 0)
-                for b in range(row - 1, row + 2):
-                    gap_y = max(0.0, b * height - y, y - (b + 1) * height)
-                    left = squared - gap_y * gap_y - gap_z * gap_z
-                    if left <= 0:
-                        continue
-                    turn_y, half = (b >= rows) - (b < 0), np.sqrt(left)
-                    column = ((c - turn_z * layers) * rows + b - turn_y * rows) * slices
-                    near_y, near_z = y - turn_y * sides[1], z - turn_z * sides[2]
-                    low = int((x - half) * per_slice + slices) - slices
-                    high = int((x + half) * per_slice) + 1
-                    for turn in range(-(low < 0), 1 + (high > slices)):
-                        near_x = x - turn * sides[0]
-                        j = np.uint64(starts[np.uint64(column + max(low - turn * slices, 0))])
-                        end = np.uint64(starts[np.uint64(column + min(high - turn * slices, slices))])
-                        while j < end:
-                            dx, dy = flat[three * j] - near_x, flat[three * j + one] - near_y
-                            dz = flat[three * j + two] - near_z
-                            found[total] = j
-                            total += np.uint64(dx * dx + dy * dy + dz * dz < squared)
-                            j += one
-            seen[i], count = i, 0
-            for k in range(total):
-                other = found[k]
-                if count < room:
-                    entries[block, np.uint64(count), lane] = other * stride
-                count += seen[other] != i
-                seen[other] = i
-            counts[block * width + lane], longest = count, max(longest, count)
-        rounds[block], most = longest, max(most, longest)
-    return most
+class _Search:
+    """Within a routine, finds a sorted particle's neighbours."""
+
+    def __init__(
+        self, axes: range, inside: Any, sides: Any, cells: Any, starts: Any, reach: Any, found: Any, seen: Any
+    ) -> None:
+        self.dim, self.n, self._inside, self._starts = len(axes), inside.shape[1] - OVERRUN, inside, starts
+        self.sides, self._cells = ([each[axis] for axis in range(3)] for each in (sides, cells))
+        self._widths = [side / count for side, count in zip(self.sides, self._cells, strict=True)]
+        self._densities = [count / side for side, count in zip(self.sides, self._cells, strict=True)]
+        self._squared, self._found, self._seen = reach * reach, found, seen
+
+    def _columns(self, point: list[Any], axis: int) -> Iterator[tuple[Any, Any, list[Any]]]:
+        """Near a point: each column, the squared reach that is left along it, and the point's nearest image."""
+        if axis == self.dim:
+            yield 0, self._squared, []
+            return
+        x, width, count = point[axis], self._widths[axis], self._cells[axis]
+        own = minimum(truncated(x * self._densities[axis]), count - 1)
+        for outer, spare, image in self._columns(point, axis + 1):
+            for cell in rounds(own - 1, own + 2):
+                gap = maximum(maximum(cell * width - x, x - (cell + 1) * width), 0.0)
+                left, turn = spare - gap * gap, select(cell >= count, 1, select(cell < 0, -1, 0))
+                with when(left > 0):
+                    yield outer * count + cell - turn * count, left, [x - turn * self.sides[axis], *image]
+
+    def neighbours(self, i: Any, least: Any = 0) -> Iterator[tuple[Any, Any]]:
+        """A loop over candidates from the place ``least`` on, each with whether it is another and is new."""
+        point, total = [self._inside[axis, i] for axis in range(self.dim)], Variable(0)
+        x, slices, density = point[0], self._cells[0], self._densities[0]
+        for column, left, image in self._columns(point, 1):
+            half = sqrt(left)
+            low, high = truncated((x - half) * density + slices) - slices, truncated((x + half) * density) + 1
+            for turn in rounds(select(low < 0, -1, 0), select(high > slices, 2, 1)):
+                centre = [x - turn * self.sides[0], *image]
+
+                def is_near(j: Any) -> Any:
+                    gaps = [self._inside[axis, j] - at for axis, at in enumerate(centre)]
+                    return sum((gap * gap for gap in gaps[1:]), gaps[0] * gaps[0]) < self._squared
+
+                first = self._starts[column * slices + maximum(low - turn * slices, 0)]
+                end = self._starts[column * slices + minimum(high - turn * slices, slices)]
+                append_where(self._found, total, maximum(first, least), end, is_near)
+        for k in rounds(rounded(total)):
+            other = self._found[k]
+            is_new = other != i
+            if self._seen is not None:
+                is_new, self._seen[other] = is_new & (self._seen[other] != i), i
+            yield other, is_new
 
 
-@loop
-def _count(
-    q: np.ndarray,
-    period: np.ndarray,
-    first: int,
-    entries: np.ndarray,
-    counts: np.ndarray,
-    per_length: float,
-    found: np.ndarray,
-) -> None:
-    inverse = 1 / period
-    for i in range(len(counts)):
-        for k in range(counts[i]):
+@routine
+def _link(first_block: Any, stride: Any, entries: Any, counts: Any, longest: Any, *grid: Any) -> None:
+    """If the ``longest`` list of any block exceeds the room, the lists are of no use."""
+    search, (blocks, room, width) = _Search(*grid), entries.shape
+    for block in rounds(blocks):
+        longest[block] = 1
+        for lane in rounds(width):
+            i, count = (first_block + block) * width + lane, Variable(0)
+            with when(i < search.n):
+                for other, is_new in search.neighbours(i):
+                    with when(count < room):
+                        entries[block, count, lane] = other * stride
+                    count += select(is_new, 1, 0)
+            counts[block * width + lane], longest[block] = count, maximum(longest[block], count)
+
+
+@routine
+def _count(q: Any, is_periodic: bool, per_length: Any, shells: Any, *grid: Any) -> None:
+    """Each pair once. The last shell takes all that lie beyond the others."""
+    search, beyond = _Search(*grid), shells.shape[0] - 1
+    inverses = [1 / side for side in search.sides]
+    for i in rounds(search.n):
+        own = [q[i, axis] for axis in range(search.dim)]
+        for other, is_new in search.neighbours(i, i + 1):
             squared = 0.0
-            for axis in range(q.shape[1]):
-                apart = q[first + i, axis] - q[entries[i, k, 0], axis]
-                if period[axis]:
-                    apart -= period[axis] * np.rint(apart * inverse[axis])
+            for axis, x in enumerate(own):
+                apart = x - q[other, axis]
+                if is_periodic:
+                    apart -= search.sides[axis] * floor(apart * inverses[axis] + 0.5)
                 squared += apart * apart
-            shell = np.sqrt(squared) * per_length
-            if shell < len(found):
-                found[int(shell)] += 1
+            shell = sqrt(squared) * per_length
+            shells[select(is_new & (shell < beyond), truncated(shell), beyond)] += 1

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from itolab.core.jit import loop
 from itolab.engine.llvm import jit
 from itolab.engine.llvm.barrier import ABANDONED, ARRIVED, pause_address
+from itolab.engine.staged import rounds, routine
 from itolab.engine.threads import available_threads
 from itolab.expr.nodes import FLOAT
 from itolab.particles.kernel import ARGUMENTS, STALE, TOTALS, VECTORS, Form, kernel_of, stride
@@ -138,8 +138,9 @@ class Stepper:
 
     def _sort(self) -> None:
         n, dim = self.system.n, self.system.dim
-        self._cells = Cells(self._q[:n, :dim], self.system.box, self._reach)
-        _reorder(self._cells.order, self._q, self._spare, self._carried, self._anchors, self._lanes)
+        self._cells = Cells(self._q[:n], dim, self.system.box, self._reach)
+        old = self._q, self._carried.copy(), self._lanes.copy()
+        _reorder(range(dim), self._cells.order, *old, self._spare, self._carried, self._lanes, self._anchors)
         self._q, self._spare = self._spare, self._q
 
     def _work(self, lists: Lists, given: dict[str, int], cells: Cells | None) -> int:
@@ -196,20 +197,22 @@ class Stepper:
         return self._is_stale and not np.abs(self._q[: self.system.n]).max() < 1e150
 
 
-@loop
+@routine
 def _reorder(
-    order: np.ndarray,
-    q: np.ndarray,
-    moved: np.ndarray,
-    carried: np.ndarray,
-    anchors: np.ndarray,
-    lanes: np.ndarray,
+    axes: range,
+    order: Any,
+    old_q: Any,
+    old: Any,
+    old_lanes: Any,
+    q: Any,
+    carried: Any,
+    lanes: Any,
+    anchors: Any,
 ) -> None:
-    old, old_lanes = carried.copy(), lanes.copy()
-    for place in range(len(order)):
+    for place in rounds(order.shape[0]):
         i = order[place]
         lanes[place] = old_lanes[i]
-        for row in range(len(carried)):
+        for row in range(len(axes) + 1):
             carried[row, place] = old[row, i]
-        for axis in range(len(anchors)):
-            moved[place, axis] = anchors[axis, place] = q[i, axis]
+        for axis in axes:
+            q[place, axis] = anchors[axis, place] = old_q[i, axis]

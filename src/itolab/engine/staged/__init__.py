@@ -4,14 +4,27 @@ A `routine` uses `span` and `when` in the place of ``range`` and ``if``, and kee
 from one round of a loop to the next. It compiles in some tens of milliseconds, with no type inference.
 """
 
-from itolab.engine.staged.control import Variable, across, downwards, repeat, rounds, span, summed, when
+from itolab.engine.staged.control import (
+    OVERRUN,
+    Variable,
+    across,
+    append_where,
+    downwards,
+    repeat,
+    rounds,
+    span,
+    summed,
+    when,
+)
 from itolab.engine.staged.memory import scratch
 from itolab.engine.staged.numbers import floor, maximum, minimum, rounded, select, sqrt, truncated
 from itolab.engine.staged.routines import routine
 
 __all__ = [
+    "OVERRUN",
     "Variable",
     "across",
+    "append_where",
     "downwards",
     "floor",
     "maximum",

@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
-from itolab.engine.staged.memory import scratch
+import numpy as np
+
+from itolab.engine.staged.memory import View, scratch
 from itolab.engine.staged.numbers import Number, Run, kind_of, parts_of, writing
 from itolab.engine.staged.pairs import Parts
 from itolab.expr.nodes import INT, MASK
+
+OVERRUN = 4
 
 
 class Variable(Number):
@@ -87,6 +91,25 @@ def across(count: Any) -> Iterator[Any]:
     for vector in rounds(count >> (code.width.bit_length() - 1)):
         yield Run((vector * code.width).parts)
     yield from rounds(count & -code.width, count)
+
+
+def append_where(found: Any, total: Variable, first: Any, end: Any, condition: Callable[[Any], Any]) -> None:
+    """Put at ``found[total:]`` each index of a range that meets the condition, and raise the total.
+
+    The index is used as in `across`. Up to `OVERRUN` elements past the end are read, and past the total written.
+    """
+    code, index = writing.get(), Variable(first)
+    width, lanes = code.width, range(code.width)
+    rows = [[k for k in lanes if bits >> k & 1] for bits in range(1 << width)]
+    table = np.array([[*row, *[0] * (width - len(row)), len(row)] for row in rows])
+    places = View(code.module.constant_table(table.ravel(), INT), INT, 1, table.shape)
+    with repeat(lambda: index < end):
+        here = Number(index.parts)
+        is_met = condition(Run(here.parts)) & (Number((code.per_lane(lanes),)) < end - here)
+        row = places[Number((code.bits(is_met.parts[0]),))]
+        found[Run(total.parts)] = here + row[Run(parts_of(0, INT))]
+        total += row[width]
+        index += width
 
 
 def summed(count: Any, term: Callable[[Any], Any], first: Any = None) -> Any:

@@ -43,6 +43,30 @@ class View:
             writing.get().store(memory, part, k)
 
 
+class Words(View):
+    """Integers that are kept in 32 bits, without a sign."""
+
+    def _place(self, index: Any) -> tuple[str, bool]:
+        index, offset = index if isinstance(index, tuple) else (index,), 0
+        for size, k in zip(self.shape, index, strict=True):
+            offset = _plus(_times(offset, size), k)
+        (position,) = parts_of(offset, INT)
+        pointer = writing.get().emit(f"getelementptr i32, ptr {self.pointer}, i64 {position.text}")
+        return pointer, isinstance(index[-1], Run)
+
+    def __getitem__(self, index: Any) -> Any:
+        code, (pointer, varying) = writing.get(), self._place(index)
+        stored = code.vector_of("i32") if varying else "i32"
+        word = code.emit(f"load {stored}, ptr {pointer}, align 4")
+        return Number((Value(code.emit(f"zext {stored} {word} to {code.type(INT, varying)}"), INT, varying),))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        code, (pointer, varying), (whole,) = writing.get(), self._place(index), parts_of(value, INT)
+        stored, whole = (code.vector_of("i32"), code.splat(whole)) if varying else ("i32", whole)
+        word = code.emit(f"trunc {code.typed(whole)} to {stored}")
+        code.lines.append(f"store {stored} {word}, ptr {pointer}, align 4")
+
+
 def _plus(a: Any, b: Any) -> Any:
     return b if isinstance(a, int) and a == 0 else a if isinstance(b, int) and b == 0 else a + b
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from itolab.engine.llvm import jit
 from itolab.engine.llvm.ir import Module, Value
-from itolab.engine.staged.memory import View
+from itolab.engine.staged.memory import View, Words
 from itolab.engine.staged.numbers import Code, Number, writing
 from itolab.expr.nodes import FLOAT, INT
 
 _ELEMENTS = {np.dtype(float): (FLOAT, 1), np.dtype(complex): (FLOAT, 2), np.dtype(np.int64): (INT, 1)}
+_ELEMENTS[np.dtype(np.uint32)] = INT, 1
 _NUMBERS = {float: float, np.float64: float, int: int, np.int64: int}
 _MOST_LANES = 4
 
@@ -99,7 +100,9 @@ def _stand_in(name: str, kind: Any) -> Any:
         return kind
     dtype, axes, is_contiguous = kind
     if not is_contiguous or dtype not in _ELEMENTS:
-        raise TypeError(f"a routine takes C-ordered arrays of 64-bit numbers, not this one of {dtype}")
+        raise TypeError(
+            f"a routine takes C-ordered arrays of 64-bit numbers or uint32, not this one of {dtype}"
+        )
     sizes = View(_field(name, 2), INT, 1, (0,))
     shape = (sizes[0], *axes) if isinstance(axes, tuple) else tuple(sizes[k] for k in range(axes))
-    return View(_field(name, 0), *_ELEMENTS[dtype], shape)
+    return (Words if dtype == np.uint32 else View)(_field(name, 0), *_ELEMENTS[dtype], shape)
