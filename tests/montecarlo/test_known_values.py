@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from options import (
     ASIAN,
     ASIAN_PRICE,
@@ -56,29 +58,57 @@ def test_a_volatile_asian():
     assert_near(e, 0.2464156905, 5e-5)
 
 
-@pytest.mark.parametrize(("method", "tol"), [(None, 4e-3), ("qe", 2e-2)])
-def test_heston(method, tol):
+WAYS = pytest.mark.parametrize(("way", "tol"), [("fourier", 3e-4), ("series", 0.03)])
+SEEING = {"fourier": "", "series": " + 0*V"}
+
+
+@pytest.mark.parametrize(("way", "tol"), [("fourier", 1e-5), ("series", 4e-3), ("qe", 2e-2)])
+def test_heston(way, tol):
     params = {"r": 0.0319, "kappa": 6.21, "theta": 0.019, "xi": 0.61, "rho": -0.7}
-    e = il.expect(HESTON, CALL, 1, x0=[100, 0.010201], params=params, tol=tol, method=method, rng=1)
+    payoff, method = CALL + SEEING.get(way, ""), None if way in SEEING else way
+    e = il.expect(HESTON, payoff, 1, x0=[100, 0.010201], params=params, tol=tol, method=method, rng=1)
     assert_near(e, 6.8061133135, tol)
-    assert e.method == (method or "series")
+    assert e.method == way
 
 
-def test_heston_far_from_fellers_condition():
+@WAYS
+def test_heston_far_from_fellers_condition(way, tol):
     model, strikes = HESTON.with_params(r=0, kappa=0.5, theta=0.04, xi=1, rho=-0.9), np.array([70, 100, 140])
-    e = il.expect(model, lambda S, V: np.maximum(S - strikes, 0), 10, x0=[100, 0.04], tol=0.03, rng=1)
-    assert_near(e, [35.8497697038, 13.0846701370, 0.2957744358], 0.03)
+
+    def calls(S, V):
+        return np.maximum(S - strikes, 0) + (0 * V if way == "series" else 0)
+
+    e = il.expect(model, calls, 10, x0=[100, 0.04], tol=tol, rng=1)
+    assert_near(e, [35.8497697038, 13.0846701370, 0.2957744358], tol)
+    assert e.method == way
 
 
-def test_heston_at_uneven_times_in_the_log_price():
+@WAYS
+def test_heston_at_uneven_times_in_the_log_price(way, tol):
     params, times = {"r": 0.02, "kappa": 2, "theta": 0.06, "xi": 0.3, "rho": 0.4}, [0.02, 0.3, 2]
     model = il.SDE.parse(
         "dV = kappa*(theta - V)*dt + xi*sqrt(V)*dB; dY = (r - V/2)*dt + sqrt(V)*dW; dW*dB = rho*dt"
     )
+    payoff, tol = "exp(-r*t)*max(100*exp(Y) - 100, 0)" + SEEING[way], max(tol, 3e-3)
+    e = il.expect(model, payoff, times, x0=[0.04, 0], params=params, tol=tol, rng=1)
+    assert_near(e, [heston_call(100, 0.04, **params, T=T) for T in times], tol)
+    assert e.method == way
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(*(st.floats(*ends) for ends in [(0.05, 5), (0.01, 0.3), (0.2, 8), (0.02, 0.2), (0.05, 1), (-0.95, 0)]))
+def test_any_heston_price_by_its_quantiles(T, V, kappa, theta, xi, rho):
+    params = {"r": 0.03, "kappa": kappa, "theta": theta, "xi": xi, "rho": rho}
     e = il.expect(
-        model, "exp(-r*t)*max(100*exp(Y) - 100, 0)", times, x0=[0.04, 0], params=params, tol=0.03, rng=1
+        HESTON, "exp(-r*t)*max(S - 100, 0)", [1, 1 + T], t0=1, x0=[100, V], params=params, tol=1e-3, rng=1
     )
-    assert_near(e, [heston_call(100, 0.04, **params, T=T) for T in times], 0.03)
+    assert_near(e, [0, np.exp(-0.03) * heston_call(100, V, **params, T=T)], 1e-3)
+
+
+def test_a_heston_tail_too_heavy_to_tabulate():
+    params = {"r": 0.03, "kappa": 0.3, "theta": 0.08, "xi": 0.9, "rho": 0.6}
+    e = il.expect(HESTON, "exp(-r*t)*max(100 - S, 0)", 2, x0=[100, 0.16], params=params, tol=0.05, rng=1)
+    assert_near(e, heston_call(100, 0.16, **params, T=2) - 100 + 100 * np.exp(-0.06), 0.05)
     assert e.method == "series"
 
 

@@ -61,12 +61,20 @@ def test_the_barrier_and_the_strike_as_parameters():
     assert_near(e.gradient["B"], slope(down_and_out, {**BASE, "B": 90}, "B"), 0.01)
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "qe", "dt": 1 / 32}], ids=["series", "qe"])
-def test_every_heston_sensitivity_with_fellers_condition_violated(options):
+@pytest.mark.parametrize(
+    ("payoff", "options", "accuracy", "pathwise"),
+    [
+        (CALL, {}, 0.01, "S V r kappa theta xi rho"),
+        (CALL + " + 0*V", {}, 0.2, "S r rho"),
+        (CALL, {"method": "qe", "dt": 1 / 32}, 0.2, ""),
+    ],
+    ids=["fourier", "series", "qe"],
+)
+def test_every_heston_sensitivity_with_fellers_condition_violated(payoff, options, accuracy, pathwise):
     start, params = {"S": 100, "V": 0.04}, {"r": 0.03, "kappa": 1.5, "theta": 0.04, "xi": 0.7, "rho": -0.7}
     e = il.expect(
         HESTON,
-        CALL,
+        payoff,
         1,
         x0=start,
         params=params,
@@ -78,8 +86,8 @@ def test_every_heston_sensitivity_with_fellers_condition_violated(options):
     )
     for name in (*start, *params):
         truth = slope(heston_call, start | params, name)
-        assert_near(e.gradient[name], truth, 0.2 * abs(truth))
-    assert options or {e.gradient[name].reductions for name in ("S", "r", "rho")} == {("pathwise",)}
+        assert_near(e.gradient[name], truth, accuracy * abs(truth))
+    assert all(e.gradient[name].reductions == ("pathwise",) for name in pathwise.split())
 
 
 def test_a_drift_that_jumps():

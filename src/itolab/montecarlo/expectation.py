@@ -66,7 +66,7 @@ def expect_sde(
     shift: Any = None,
 ) -> Estimate:
     model, extra = split_params(model, params, task.question.names(shift).accepted)
-    source = SdeSource(model, task.question, (t0, wanted_times(t, t0)), x0, extra, shift)
+    source = SdeSource(model, task.question, (t0, wanted_times(t, t0)), x0, extra, shift, task.request.aims)
     if source.is_by_path:
         task = task._replace(request=one_value_each(task.request, source.problem.paths))
     source.plan(method, dt, task.wrt)

@@ -12,9 +12,10 @@ from itolab.expr import loops, ops
 from itolab.expr.nodes import INT, UNSIZED, ZERO, Node, constant, symbol
 from itolab.expr.tensor import Tensor, elementwise
 from itolab.expr.walk import ordered, substitute
+from itolab.montecarlo.heston_marginal import MARGINAL
 from itolab.montecarlo.heston_series import Series, series
 from itolab.montecarlo.payoff import Watch
-from itolab.montecarlo.steering import FIRST_PATH, Coarse, Steered, Steering
+from itolab.montecarlo.steering import FIRST_PATH, Coarse, Steered, Steering, shared_start
 from itolab.montecarlo.watching import Move, Watchers
 from itolab.random.philox import LANE
 from itolab.sde.clock import Clock
@@ -32,10 +33,6 @@ _LOG_WEIGHT = symbol("$log_weight")
 def date_tables(number: int) -> tuple[Node, Node]:
     """For each edge of the grid: the time since the date before (or -1 if it is no date), and the dates so far."""
     return symbol(f"$date_lengths{number}", size=UNSIZED), symbol(f"$date_counts{number}", size=UNSIZED)
-
-
-def shared_start(size: int) -> list[Node]:
-    return [symbol(f"$start{k}") for k in range(size)]
 
 
 class Design(NamedTuple):
@@ -68,6 +65,8 @@ class Design(NamedTuple):
         equation = self.dynamics.equation
         if isinstance(self.dynamics.scheme, Series):
             return self.dynamics.scheme.normals
+        if self.dynamics.scheme is MARGINAL:
+            return 1
         return equation.size if self.dynamics.scheme is TABULATED else equation.noises
 
 

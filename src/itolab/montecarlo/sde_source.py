@@ -19,12 +19,13 @@ from itolab.expr.tensor import Tensor
 from itolab.expr.walk import depends_on
 from itolab.montecarlo.compiled import ProgramSampler
 from itolab.montecarlo.first_grid import watched_panels
+from itolab.montecarlo.heston_marginal import MARGINAL, MOST_TIMES, marginal_arguments, tables
 from itolab.montecarlo.heston_series import FIRST_TERMS, MOST_DATES, Series, series, series_arguments
 from itolab.montecarlo.payoff import Payoff, Question
 from itolab.montecarlo.schedule import Schedule
-from itolab.montecarlo.sde_program import Design, payoff_program, shared_start, watchers_of
+from itolab.montecarlo.sde_program import Design, payoff_program, watchers_of
 from itolab.montecarlo.source import Bridge, Draw, Source
-from itolab.montecarlo.steering import brownian_bridge, steering_arguments
+from itolab.montecarlo.steering import brownian_bridge, shared_start, steering_arguments
 from itolab.montecarlo.watching import SURVIVAL
 from itolab.random.seeds import derive_key
 from itolab.sde.binding import bind
@@ -71,7 +72,10 @@ def split_params(
 
 
 class SdeSource(Source):
-    """``extra`` holds the parameters that are not the model's. Call `plan` before asking for samplers."""
+    """``extra`` holds the parameters that are not the model's. Call `plan` before asking for samplers.
+
+    With ``aims``, importance sampling may send the paths to the farthest tails.
+    """
 
     is_brownian = True
 
@@ -83,8 +87,9 @@ class SdeSource(Source):
         x0: Any,
         extra: Mapping[str, Any],
         shift: Any = None,
+        aims: bool = False,
     ) -> None:
-        self._question, self._times, self._shift = question, times, shift
+        self._question, self._times, self._shift, self._aims = question, times, shift, aims
         self.model, self.times = model.describe(), len(times[1])
         self._read(model, model.x0 if x0 is None else x0, extra)
 
@@ -125,8 +130,8 @@ class SdeSource(Source):
         """Choose the scheme, and the steps of level 0."""
         problem, panels = self.problem, None
         self._scheme, self._theta = self._common_scheme(method, wrt), 1.0
-        if method is None and dt is None and self._may_leap():
-            self._scheme = series(FIRST_TERMS)
+        if method is None and dt is None and (leap := self._leap()):
+            self._scheme = leap
             self.order, self.method = self._scheme.weak_order, self._scheme.name
             self.schedule = Schedule(*self._times, self.payoff.dates)
             return
@@ -155,17 +160,23 @@ class SdeSource(Source):
         if dt is not None and not self._scheme.is_exact and self._scheme is not QE:
             self._check_stability()
 
-    def _may_leap(self) -> bool:
-        """Whether Heston's model is looked at on a few dates only."""
+    def _leap(self) -> Scheme | None:
+        """A step from each date to the next, if Heston's model is looked at on a few dates only."""
+        problem, payoff, heston = self.problem, self.payoff, self.problem.structure.heston
+        if self._scheme is not QE or heston is None or self._push is not None:
+            return None
+        sees_more = payoff.watches or depends_on(payoff.columns, [payoff.x.at(heston.variance)])
+        is_few = self.times <= MOST_TIMES
         if (
-            self._scheme is not QE
-            or self._push is not None
-            or any(w.dates is None for w in self.payoff.watches)
+            is_few
+            and not (sees_more or self._aims)
+            and MARGINAL.applies(problem)
+            and tables(problem, self._times[1])
         ):
-            return False
-        return Schedule(*self._times, self.payoff.dates).grid.steps <= MOST_DATES and series(
-            FIRST_TERMS
-        ).applies(self.problem)
+            return MARGINAL
+        is_dated = all(watch.dates is not None for watch in payoff.watches)
+        is_few = Schedule(*self._times, payoff.dates).grid.steps <= MOST_DATES
+        return series(FIRST_TERMS) if is_dated and is_few and series(FIRST_TERMS).applies(problem) else None
 
     def terms(self, level: int) -> int | None:
         """Of the series, if it is those that the levels double and not the steps."""
@@ -232,6 +243,7 @@ class SdeSource(Source):
         arguments = self.problem.arguments | self.payoff.values | {THETA.attr: self._theta}
         arguments |= self._scheme.arguments(self.problem, grid, given=False, replay=False)
         arguments |= series_arguments(self.problem, grid, terms) if terms else {}
+        arguments |= marginal_arguments(self.problem, self._times[1]) if self._scheme is MARGINAL else {}
         return self._design(grid.is_even, grid.steps, terms), grid, arguments | self.schedule.arguments(clock)
 
     def block_arguments(self, level: int) -> Callable[[Draw], dict[str, Any]] | None:
@@ -263,7 +275,8 @@ class SdeSource(Source):
             x0 = x0[0] if self.problem.is_scalar else x0
         other = copy.copy(self)
         other._read(model, x0, extra)
-        if not self._scheme.applies(other.problem):
+        lacks_tables = self._scheme is MARGINAL and not tables(other.problem, self._times[1])
+        if lacks_tables or not self._scheme.applies(other.problem):
             raise ValueError(f"method {self._scheme.name!r} does not serve {name}={value}")
         return other
 
@@ -276,7 +289,7 @@ class SdeSource(Source):
             or (self.has_random_start and draw.paths.start)
         ):
             return "With estimator='plain' and no shift, this message says how to replay it"
-        if self.terms(level):
+        if self.terms(level) or self._scheme is MARGINAL:
             return "With method='qe', this message says how to replay it"
         grid = self.schedule.at(level)
         if not grid.is_even:
@@ -364,7 +377,10 @@ class SdeSampler(ProgramSampler):
             *source.problem.states[:8],
             *(name.partition(".")[2].removesuffix("[0]") for name in watched),
         ]
-        shown = ", ".join(f"{name} = {value:.6g}" for name, value in zip(names, seen[slot, 1:], strict=True))
+        pairs = list(zip(names, seen[slot, 1:], strict=True))
+        if source._scheme is MARGINAL and (heston := source.problem.structure.heston):
+            del pairs[heston.variance]
+        shown = ", ".join(f"{name} = {value:.6g}" for name, value in pairs)
         advice = (
             " A level that is never hit gives inf: cap the time, as in min(tau, t), or ask for tau <= t."
             * bool(np.isinf(seen[slot]).any())

@@ -28,6 +28,10 @@ _DIMENSIONS, _RUN_BITS = symbol("$dimensions", INT), symbol("$run_bits", INT)
 _MOST_DIMENSIONS = 64
 
 
+def shared_start(size: int) -> list[Node]:
+    return [symbol(f"$start{k}") for k in range(size)]
+
+
 def _supplied(dimension: Node | int) -> Node:
     path = LANE - FIRST_PATH
     return loops.gather(_SKELETON, (path >> 5) * (_DIMENSIONS * TILE) + (path & TILE - 1) + dimension * TILE)
