@@ -33,6 +33,8 @@ SERIES = {
     "tied": autoregression(0.5, 3, 400).round(),
     "apart": autoregression(0.5, 4, 300) + np.arange(4)[:, None],
     "heavy": np.sinh(2 * autoregression(0.8, 2, 800)),
+    "long": autoregression(0.9, 3, 9001),
+    "long and slow": autoregression(0.998, 2, 5000),
     "short": autoregression(0.3, 2, 11),
 }
 

@@ -14,6 +14,7 @@ from itolab.engine.llvm import jit
 from itolab.engine.llvm.target import Target
 from itolab.particles import LennardJones, PairPotential
 from itolab.particles.kernel import Form, Kernel
+from itolab.particles.neighbours import pair_histogram
 
 NIST = Path(__file__).parents[3] / "shared" / "data" / "lj_sample_config_periodic4.xyz"
 
@@ -70,6 +71,10 @@ def test_lists_find_every_pair(n, sides, kind, spread, seed):
     system = PairPotential(soft, n, None, cutoff, box=box, dim=len(sides), periodic=box is not None)
     energy, forces = every_pair(q, box, cutoff, soft)
     assert system.energy(q) == pytest.approx(energy, rel=1e-11, abs=1e-200)
+    apart = q[:, None] - q
+    r = np.linalg.norm(apart if box is None else apart - box * np.rint(apart / box), axis=2)
+    shells = np.histogram(r[~np.eye(n, dtype=bool)], 7, (0, 1))[0]
+    assert pair_histogram(q, box, 1.0, 7).tolist() == shells.tolist()
     np.testing.assert_allclose(system.forces(q), forces, atol=1e-9)
 
 

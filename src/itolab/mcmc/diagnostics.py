@@ -11,28 +11,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from itolab.core.autocorrelation import autocovariance, halves, plain_ess
-from itolab.core.checks import one_of, real_array
+from itolab.core import path_statistics
+from itolab.core.autocorrelation import along_draws, autocovariance, halves, plain_ess
+from itolab.core.checks import one_of, positive_integer, real_array
+from itolab.engine.ordered import in_order
+from itolab.engine.threads import available_threads
 
 _FEWEST_DRAWS = 4
-_NUMBERS_AT_ONCE = 2**21
+_NUMBERS_AT_ONCE, _MOST_THREADS = 2**16, 8
+
+
+def _in_parts(function: Callable[[np.ndarray], np.ndarray], draws: np.ndarray) -> np.ndarray:
+    """Apply a function of (chains, draws, components) to a few components at a time, on threads."""
+    flat = draws.reshape(*draws.shape[:2], -1)
+    width = max(1, _NUMBERS_AT_ONCE // flat[..., 0].size)
+    parts = [flat[..., first : first + width] for first in range(0, flat.shape[2], width)]
+    threads = min(len(parts), available_threads(), _MOST_THREADS)
+    return np.concatenate(
+        [*in_order(lambda part, _: function(along_draws(part)), parts, threads, lambda _: None)]
+    )
 
 
 def _by_component(function: Callable[[np.ndarray], np.ndarray], x: ArrayLike) -> Any:
-    """Apply a function of (chains, draws, components) to a few components at a time, to bound its memory."""
     draws = real_array(x, "x")
     draws = draws[None] if draws.ndim == 1 else draws
     if draws.ndim < 2:
         raise ValueError(
             "x must have the shape (chains, draws) or (chains, draws, ...), but it is one number"
         )
-    flat = draws.reshape(*draws.shape[:2], -1)
-    result = np.full(flat.shape[2], math.nan)
-    if flat.shape[1] >= _FEWEST_DRAWS:
-        width = max(1, _NUMBERS_AT_ONCE // flat[..., 0].size)
-        for first in range(0, len(result), width):
-            result[first : first + width] = function(flat[..., first : first + width])
-    return result.reshape(draws.shape[2:])[()]
+    if draws.shape[1] < _FEWEST_DRAWS:
+        return np.full(draws.shape[2:], math.nan)[()]
+    return _in_parts(function, draws).reshape(draws.shape[2:])[()]
 
 
 @functools.lru_cache(maxsize=2)
@@ -64,14 +73,17 @@ def plain_rhat(x: np.ndarray) -> np.ndarray:
 
 def _rank_rhat(x: np.ndarray) -> np.ndarray:
     split = halves(x)
-    folded = abs(split - np.median(split, axis=(0, 1)))
+    folded = abs(split - quantile(split, 0.5))
     return np.fmax(plain_rhat(_normal_scores(split)), plain_rhat(_normal_scores(folded)))
 
 
+def quantile(x: np.ndarray, q: ArrayLike) -> np.ndarray:
+    """Of all the chains together."""
+    return path_statistics.quantile(x.reshape(-1, 1, x.shape[2]), q)[..., 0, :]
+
+
 def _tail_ess(x: np.ndarray) -> np.ndarray:
-    low, high = (
-        plain_ess(halves(x <= edge).astype(float)) for edge in np.quantile(x, [0.05, 0.95], axis=(0, 1))
-    )
+    low, high = (plain_ess(halves(x <= edge).astype(float)) for edge in quantile(x, [0.05, 0.95]))
     return np.fmin(low, high)
 
 
@@ -105,6 +117,7 @@ def standard_error(x: ArrayLike) -> Any:
 def autocorrelation(x: ArrayLike, lags: int | None = None) -> np.ndarray:
     """Within the chains, at lags 0 to ``lags``, along the first axis of the result."""
     draws = np.atleast_2d(real_array(x, "x"))
-    covariance = autocovariance(draws.reshape(*draws.shape[:2], -1))[:, : None if lags is None else lags + 1]
+    count = None if lags is None else positive_integer(lags, "lags") + 1 if lags else 1
+    covariance = _in_parts(lambda part: autocovariance(part, count), draws)
     with np.errstate(all="ignore"):
         return (covariance / covariance[:, :1]).T.reshape(-1, *draws.shape[2:])

@@ -76,7 +76,7 @@ class Samples(Run, Summarised):
         return np.sqrt(self.var())
 
     def quantile(self, q: ArrayLike) -> Any:
-        return np.quantile(self.x, np.asarray(q, dtype=float), axis=(0, 1))
+        return diagnostics.quantile(self.components, q).reshape(np.shape(q) + self.x.shape[2:])[()]
 
     @cached_property
     def rhat(self) -> Any:

@@ -15,8 +15,12 @@ from itolab.engine.staged.memory import View, Words
 from itolab.engine.staged.numbers import Code, Number, writing
 from itolab.expr.nodes import FLOAT, INT
 
-_ELEMENTS = {np.dtype(float): (FLOAT, 1), np.dtype(complex): (FLOAT, 2), np.dtype(np.int64): (INT, 1)}
-_ELEMENTS[np.dtype(np.uint32)] = INT, 1
+_ELEMENTS: dict[Any, Any] = {
+    np.dtype(float): (FLOAT, 1),
+    np.dtype(complex): (FLOAT, 2),
+    np.dtype(np.int64): (INT, 1),
+    np.dtype(np.uint32): (INT, 1),
+}
 _NUMBERS = {float: float, np.float64: float, int: int, np.int64: int}
 _MOST_LANES = 4
 
