@@ -1,12 +1,12 @@
 """Itô calculus: formulas beside the same derivation in plain SymPy, and sums along paths beside NumPy."""
 
+import sys
 from functools import partial
 
 from harness import Workload
 
 CIR = "dr = kappa*(theta - r)*dt + sigma*sqrt(r)*dW"
 JACOBI = "dX = kappa*(theta - X)*dt + sigma*sqrt(X*(1 - X))*dW"
-CACHES = []
 
 
 def afresh(derive):
@@ -16,17 +16,19 @@ def afresh(derive):
         from sympy.core.cache import clear_cache
 
         clear_cache()
-        for cached in CACHES:
-            cached.cache_clear()
+        for name, module in list(sys.modules.items()):
+            if name.startswith("itolab.calculus."):
+                for cached in vars(module).values():
+                    if hasattr(type(cached), "cache_clear") and cached.__module__ == name:
+                        cached.cache_clear()
         return derive()
 
     return run
 
 
 def variance_itolab(text):
-    from itolab.calculus import algebra, antiderivatives, moments
+    from itolab.calculus import moments
 
-    CACHES.extend([algebra.reduced, algebra._parts_of_product, antiderivatives.antiderivative])
     return afresh(lambda: moments(text, x0="x").var())
 
 
