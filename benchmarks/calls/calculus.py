@@ -97,10 +97,10 @@ def by_numpy(use):
 
 
 def command(size):
-    from itolab.cli.app import main
+    from itolab.cli import main
 
     def run():
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(SystemExit):
+        with contextlib.redirect_stdout(io.StringIO()):
             main(["solve", ladder(size)])
 
     return afresh(run)

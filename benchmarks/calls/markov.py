@@ -223,12 +223,12 @@ def compound(claims):
 
 def command(words_of):
     def make(size):
-        from itolab.cli.app import main
+        from itolab.cli import main
 
         words = list(map(str, words_of(size)))
 
         def run():
-            with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(SystemExit):
+            with contextlib.redirect_stdout(io.StringIO()):
                 main(words)
 
         return run
@@ -245,7 +245,8 @@ def figures(paths):
 
     def run():
         for shown in result, il.MarkovChain(banded(6)):
-            shown.plot().figure.canvas.draw()
+            shown.plot()
+            plt.gcf().canvas.draw()
             plt.close("all")
 
     return run

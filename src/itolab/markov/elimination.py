@@ -1,95 +1,131 @@
-"""Gaussian elimination with no subtraction (Grassmann, Taksar and Heyman, 1985), in blocks.
+"""The factors of a matrix of rates, front by front, and the balance equations that they solve."""
 
-Each pivot is the sum of the rates out of its state, so every entry of an answer has a small relative
-error, however rare some moves are. All but a sliver of the work is matrix products.
-"""
+from typing import Any
 
 import numpy as np
 
-_BLOCK = 96
-TINY = 1e-290
-"""A rate under this has underflowed, or is about to."""
+from itolab.engine.staged import across, downwards, maximum, minimum, rounds, routine, scratch, summed, when
+from itolab.markov.dissection import COUNT, SIZE, START
+from itolab.markov.fronts import TINY, eliminate_all, width_for
+
+PIVOTS, LOWER, STRIDE, UPPER = range(4, 8)
+"""More of a front's row: where its pivots are, the columns of the states that it eliminates, how far apart the
+rows of those lie, and where the rest of those states' rows are."""
+
+_LARGEST_WEIGHT = 1e10
+
+
+def too_rare(what: str) -> ValueError:
+    return ValueError(
+        f"parts of the chain exchange mass at rates below 1e-270, so floating point cannot {what}; "
+        "study each part on its own"
+    )
 
 
 class Elimination:
-    """Factors ``diag(rates.sum(1) + exits) - rates``, ignoring the diagonal of ``rates``.
-
-    Below the diagonal it keeps rates into each state as it was eliminated, and above it the
-    probabilities of that state's next move, so that nothing can overflow.
-    """
+    """Factors ``diag(rates.sum(1) + exits) - rates``, ignoring the diagonal of ``rates``, which are at most 1."""
 
     error = 0.0
     method = "GTH elimination"
 
-    def __init__(self, rates: np.ndarray, exits: np.ndarray | None = None) -> None:
-        count = len(rates)
-        self._table = table = np.empty((count, count + 1))
-        table[:, :count], table[:, count] = rates, 0 if exits is None else exits
-        self._pivots = np.empty(count)
-        self._inverses: list[tuple[slice, np.ndarray | None, np.ndarray]] = []
-        for first in range(0, count, _BLOCK):
-            here, later = slice(first, min(first + _BLOCK, count)), slice(min(first + _BLOCK, count), None)
-            if first:
-                table[here, first:] += table[here, :first] @ table[:first, first:]
-                table[later, here] += table[later, :first] @ table[:first, here]
-            lower, upper = self._factor_block(here, table[here, later].sum(axis=1))
-            table[here, later] = self._forward(here, lower, table[here, later])
-            table[later, here] = table[later, here] @ upper
-            self._inverses.append((here, lower, upper))
-
-    def _factor_block(self, here: slice, leaving: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
-        """Eliminate within one block, and return the inverses of its triangular factors, unless one overflows."""
-        size = len(leaving)
-        # An identity beside the block becomes one inverse, and an identity under it the other.
-        work = np.zeros((2 * size, 2 * size + 1))
-        work[:size, :size], work[:size, size] = self._table[here, here], leaving
-        work[:size, size + 1 :] = work[size:, :size] = np.eye(size)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for k in range(size):
-                row, column = work[k, k + 1 : size + k + 2], work[k + 1 : size + k + 1, k]
-                row += work[k, :k] @ work[:k, k + 1 : size + k + 2]
-                column += work[k + 1 : size + k + 1, :k] @ work[:k, k]
-                self._pivots[here.start + k] = pivot = max(row[: size - k].sum(), TINY)
-                row /= pivot
-        self._table[here, here] = work[:size, :size]
-        lower = work[:size, size + 1 :]
-        return lower.copy() if lower.max() < 1 / TINY else None, work[size:, :size].copy()
-
-    def _forward(self, here: slice, lower: np.ndarray | None, right: np.ndarray) -> np.ndarray:
-        if lower is not None:
-            return lower @ right
-        x, rates = right.copy(), self._table[here, here]
-        for k, pivot in enumerate(self._pivots[here]):
-            x[k] = (x[k] + rates[k, :k] @ x[:k]) / pivot
-        return x
+    def __init__(
+        self,
+        fronts: np.ndarray,
+        members: np.ndarray,
+        pivots: np.ndarray,
+        lower: np.ndarray,
+        upper: np.ndarray,
+    ) -> None:
+        self._factors, self._upper = (fronts, members, pivots, lower), upper
+        self._largest = int(fronts[:, SIZE].max())
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        """The expected total of ``right`` per unit of time before the exit, from each state."""
-        x, count = np.array(right, dtype=float), len(self._table)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for here, lower, _ in self._inverses:
-                x[here] = self._forward(
-                    here, lower, x[here] + self._table[here, : here.start] @ x[: here.start]
-                )
-            for here, _, upper in reversed(self._inverses):
-                x[here] = upper @ (x[here] + self._table[here, here.stop : count] @ x[here.stop :])
-        return x
+        """The expected total of each column of ``right`` per unit of time before the exit, from each state."""
+        x = np.array(right.T, dtype=float, order="C")
+        for column in x:
+            _solve(*self._factors, self._upper, column, self._largest)
+        return x.T
 
     def stationary(self) -> np.ndarray:
         """The law that balances rates with no exits, among states that all communicate."""
-        law = np.zeros(len(self._table))
-        law[-1] = 1
-        for here, *_ in reversed(self._inverses):
-            inflow = law[here.stop :] @ self._table[here.stop :, here]
-            for k in reversed(range(here.start, min(here.stop, len(law) - 1))):
-                into = inflow[k - here.start] + law[k + 1 : here.stop] @ self._table[k + 1 : here.stop, k]
-                if self._pivots[k] <= TINY and into < 1e20 * TINY:
-                    raise ValueError(
-                        "parts of the chain exchange mass at rates below 1e-270, so floating point cannot "
-                        "weigh one against another; study each part on its own"
-                    )
-                law[k] = into / self._pivots[k]
-                if law[k] > 1e6:
-                    inflow /= law[k]
-                    law[k:] /= law[k]
-        return law / law.sum()
+        fronts, members, pivots, _ = self._factors
+        # Nothing leaves the last state. If an earlier one is the trap, all that follow weigh nothing beside it.
+        trap, *others = np.flatnonzero(pivots <= TINY)
+        front = fronts[np.searchsorted(fronts[:, PIVOTS], trap, side="right") - 1]
+
+        def weighed(least_flow: float) -> np.ndarray:
+            law = np.zeros(len(pivots))
+            law[members[front[START] + trap - front[PIVOTS]]] = TINY
+            _weigh(*self._factors, law, self._largest, least_flow)
+            return law / law.sum()
+
+        law = weighed(0.0)
+        # Beyond a valley in which flows underflow, there may be a peak of any height.
+        if others or (law.min() < 1e-200 and np.abs(weighed(TINY) - law).sum() > 1e-12):
+            raise too_rare("weigh one against another")
+        return law
+
+
+def dense_elimination(rates: np.ndarray, exits: np.ndarray | None, unit: float) -> Elimination:
+    size, width = len(rates), width_for(len(rates))
+    table, pivots = np.empty((size, width)), np.empty(size)
+    np.multiply(rates, 1 / unit, out=table[:, :size])
+    table[:, size:] = 0
+    if exits is not None:
+        table[:, size] = exits / unit
+    eliminate_all(table, pivots)
+    fronts = np.array([[0, size, size, 0, 0, 0, width, 0]])
+    return Elimination(fronts, np.arange(size), pivots, table.reshape(-1), pivots[:0])
+
+
+@routine
+def _weigh(
+    fronts: Any, members: Any, pivots: Any, lower: Any, law: Any, largest: Any, least_flow: Any
+) -> None:
+    """From the last state to the first, each weighs its inflow over its pivot."""
+    own = scratch(largest)
+    for number in rounds(fronts.shape[0]):
+        start, count, size, place, first, stride = (
+            fronts[number, k] for k in (START, COUNT, SIZE, PIVOTS, LOWER, STRIDE)
+        )
+        for i in rounds(size):
+            own[i] = law[members[start + i]]
+        for i in downwards(0, size):
+            with when(i < count):
+                own[i] = weight = maximum(own[i], least_flow) / pivots[place + i]
+                with when(weight > _LARGEST_WEIGHT):
+                    for weights, length in (own, size), (law, law.shape[0]):
+                        for j in across(length):
+                            weights[j] = weights[j] * (1 / weight)
+            weight, row = own[i], first + i * stride
+            for j in across(minimum(i, count)):
+                own[j] = own[j] + weight * lower[row + j]
+        for i in rounds(count):
+            law[members[start + i]] = own[i]
+
+
+@routine
+def _solve(fronts: Any, members: Any, pivots: Any, lower: Any, upper: Any, x: Any, largest: Any) -> None:
+    own = scratch(largest)
+
+    def product(factor: Any, row: Any, first: Any, stop: Any) -> Any:
+        return summed(stop - first, lambda j: factor[row + first + j] * own[first + j])
+
+    for is_forward in True, False:
+        for number in (downwards if is_forward else rounds)(0, fronts.shape[0]):
+            start, count, size, place, first, stride, later = (
+                fronts[number, k] for k in (START, COUNT, SIZE, PIVOTS, LOWER, STRIDE, UPPER)
+            )
+            for i in rounds(size):
+                own[i] = x[members[start + i]]
+            if is_forward:
+                for i in rounds(size):
+                    own[i] = own[i] + product(lower, first + i * stride, 0, minimum(i, count))
+                    with when(i < count):
+                        own[i] = own[i] / pivots[place + i]
+            else:
+                for i in downwards(0, count):
+                    beyond = product(upper, later + i * (size - count) - count, count, size)
+                    own[i] = own[i] + beyond + product(lower, first + i * stride, i + 1, count)
+            for i in rounds(size):
+                x[members[start + i]] = own[i]

@@ -33,8 +33,11 @@ def with_diagonal(matrix: Matrix, diagonal: Any) -> Matrix:
         return result
     from scipy.sparse import diags_array
 
-    result = (matrix - diags_array(matrix.diagonal())).tocsr()
-    if np.any(diagonal):
+    result = matrix.tocsr(copy=True)
+    rows = np.arange(matrix.shape[0], dtype=result.indices.dtype).repeat(np.diff(result.indptr))
+    stored = np.flatnonzero(result.indices == rows)
+    result.data[stored] = diagonal if len(stored) == matrix.shape[0] else 0
+    if len(stored) < matrix.shape[0] and np.any(diagonal):
         result = (result + diags_array(np.broadcast_to(diagonal, matrix.shape[:1]))).tocsr()
     result.eliminate_zeros()
     return result
@@ -124,7 +127,7 @@ def checked_generator(matrix: Matrix, states: States) -> tuple[Matrix, float]:
         raise ValueError(f"Q has a negative rate in {_place_of_least(rates, states)}")
     leaving = rates.sum(axis=1)
     miss = _checked_sums(matrix, leaving + matrix.diagonal(), states, "Q", 0.0, np.abs(matrix.diagonal()))
-    return with_diagonal(rates, 0.0 - leaving), miss
+    return with_diagonal(matrix, 0.0 - leaving), miss
 
 
 def _place_of_least(matrix: Matrix, states: States) -> str:

@@ -23,6 +23,7 @@ from itolab.markov.reduction import Reduction
 from itolab.markov.states import States, listed
 
 _MOST_STARTS = 2000
+_LONG, _TOO_LONG = 1e200, 1e280  # in the shortest waits
 
 
 def passage_of_chain(
@@ -134,7 +135,24 @@ class DiscretePassage(Summarised):
             result[self._open] = self._solver.solve(flux[self._open])
         return result
 
+    @cached_property
+    def _durations(self) -> np.ndarray:
+        return self._total(np.ones(len(self.stops)))
+
+    @cached_property
+    def _is_trapped(self) -> bool:
+        """Whether the way out of some states is so unlikely that its rate may have underflowed."""
+        return not self._durations.max() < _TOO_LONG / max(self.rates.max(), 1e-20)
+
     def _ending_in(self, goal: np.ndarray) -> np.ndarray:
+        if (goal | self._open).all():
+            return np.ones(len(goal))
+        if not goal.any():
+            return np.zeros(len(goal))
+        if self._is_trapped:
+            from itolab.markov.elimination import too_rare
+
+            raise too_rare("tell where the passage ends")
         return np.minimum(self._total(self.rates @ goal.astype(float)) + goal, 1)
 
     def _from_start(self, values: np.ndarray) -> Any:
@@ -142,11 +160,8 @@ class DiscretePassage(Summarised):
 
     @cached_property
     def _means(self) -> np.ndarray:
-        return np.where(
-            self._is_certain,
-            np.nan_to_num(self._total(self._is_certain * 1.0), nan=np.inf, posinf=np.inf),
-            np.inf,
-        )
+        longest = _LONG / self.rates.max() if self._is_trapped else np.inf
+        return np.where(self._is_certain & (self._durations < longest), self._durations, np.inf)
 
     @property
     def p_hit(self) -> Any:

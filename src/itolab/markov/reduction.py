@@ -1,18 +1,16 @@
-"""Balance equations of any size: eliminate what can be, without subtraction, and solve the rest.
+"""Balance equations of any size: eliminate what can be, without subtraction, and solve the rest by iteration.
 
-States that are not neighbours are eliminated together by two sparse products. That brings chains
-shaped like lines or trees down to a dense core, with the accuracy of GTH. Other cores go to `cores.py`.
+Nested dissection serves chains shaped like lines, surfaces and small solids. A tree has no narrow cut at any depth,
+so it first loses sets of states that are not neighbours, by two sparse products a round.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from itolab.markov.elimination import Elimination
 from itolab.markov.matrices import Matrix, dense, is_sparse, scaled_rows, with_diagonal
 
-_SMALL = 400
-_DENSE = 5000
+_SMALL = 150
 _LEAST_RATE = 1e-100  # a state that is left more slowly is kept, so that nothing overflows
 
 
@@ -28,20 +26,27 @@ class Reduction:
 
     def __init__(self, rates: Matrix, exits: np.ndarray | None = None) -> None:
         self._rounds: list[_Round] = []
-        self._unit = 1.0
-        if is_sparse(rates):
-            self._unit = max(rates.max(), 0 if exits is None else exits.max()) or 1.0
-            rates = with_diagonal(rates, 0.0) / self._unit
-            rates, exits = self._reduce(
-                rates, np.zeros(rates.shape[0]) if exits is None else exits / self._unit
-            )
-        self._core: Any
-        if is_sparse(rates) and rates.shape[0] > _DENSE:
-            from itolab.markov.cores import sparse_core
+        self._unit = float(max(rates.max(), 0 if exits is None else exits.max())) or 1.0
+        self._core: Any = self._factored(rates, exits)
 
-            self._core = sparse_core(rates, exits)
-        else:
-            self._core = Elimination(dense(rates), exits)
+    def _factored(self, rates: Matrix, exits: np.ndarray | None) -> Any:
+        from itolab.markov.elimination import dense_elimination
+
+        if not is_sparse(rates) or rates.shape[0] <= _SMALL:
+            return dense_elimination(dense(rates), exits, self._unit)
+        from itolab.markov.multifrontal import sparse_elimination
+
+        rates, exits = with_diagonal(rates, 0.0) / self._unit, None if exits is None else exits / self._unit
+        size, is_bushy = rates.shape[0], _is_bushy(rates)
+        if is_bushy or (core := sparse_elimination(rates, exits)) is None:
+            rates, rest = self._reduce(rates, np.zeros(size) if exits is None else exits)
+            is_hopeful = is_bushy or rates.shape[0] < size / 2
+            core = sparse_elimination(rates, None if exits is None else rest) if is_hopeful else None
+        if core is None:
+            from itolab.markov.iteration import Iteration
+
+            return Iteration(rates, rest)
+        return core
 
     @property
     def error(self) -> float:
@@ -82,6 +87,12 @@ class Reduction:
             law = _joined(gone, law @ into / leaving, law)
             law /= law.sum()
         return law
+
+
+def _is_bushy(rates: Matrix) -> bool:
+    """Whether many states are the tips of branches."""
+    ways = np.maximum(np.diff(rates.indptr), np.bincount(rates.indices, minlength=rates.shape[0]))
+    return bool((ways <= 1).mean() > 0.2)
 
 
 def _joined(mask: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
