@@ -111,6 +111,6 @@ def test_a_passage_beyond_floating_point_takes_for_ever():
     passage = il.first_passage(
         metropolis(lattice(101), 20.0 * np.abs(np.arange(101) - 50)), x0=50, lower=0, upper=100
     )
-    assert passage.mean() == np.inf and passage.p_hit == 1
+    assert (passage.mean(), passage.p_hit) == (np.inf, 1)
     with pytest.raises(ValueError, match="cannot tell where"):
         _ = passage.p_upper
