@@ -19,23 +19,24 @@ from itolab.kolmogorov.evaluation import switches
 from itolab.kolmogorov.field import Field
 from itolab.kolmogorov.jumps import landings
 from itolab.kolmogorov.line_steps import STAGE_TIMES, Leaps, Log, step_line
-from itolab.kolmogorov.lines import TAIL, VOLUME, Lines, fitted_rates
+from itolab.kolmogorov.lines import TAIL, VOLUME, Lines
 from itolab.kolmogorov.meshes import GAUSS_POINTS, GAUSS_WEIGHTS, Mesh
 from itolab.kolmogorov.plane_steps import Plane, Slopes, step_plane
+from itolab.kolmogorov.rates import fitted_rates
 
 _NUMBERS_AT_ONCE = 2**16
 _WORK_AT_ONCE = 2**22
 _LATTICE = 987, 610  # Fibonacci's, which is even in every direction
-_NO_LEAPS = Leaps(np.zeros((1, 0, 0)), np.zeros((0, 0, 0)))
+_NO_LEAPS = Leaps(None, None)
 
 
 class Operator(NamedTuple):
     """The generator at some times: the lines of each axis, the cross term, the jumps and the running cost."""
 
     lines: list[Lines]
-    cross: np.ndarray
+    cross: np.ndarray | None
     leaps: Leaps
-    source: np.ndarray
+    source: np.ndarray | None
 
 
 class Run(NamedTuple):
@@ -152,12 +153,12 @@ class Chain:
     def _rate(self, root: Node, t: np.ndarray) -> np.ndarray:
         return self.averaged(root, t) if switches((root,)) else self.field.value(root, t, self.points)
 
-    def link(self, k: int) -> np.ndarray:
+    def link(self, k: int) -> np.ndarray | None:
         kinds, last = self.kinds[k], len(self.meshes[k]) - 1
         if RESET in kinds:
             target = self.field.to_mesh(k, self.field.problem.span[0], self.field.axes[k].target)
             return np.array([np.abs(self.meshes[k].nodes - target).argmin(), last * kinds.index(RESET)])
-        return np.array([0, last] if PERIODIC in kinds else [-1, -1])
+        return np.array([0, last]) if PERIODIC in kinds else None
 
     def _stop(self, rates: np.ndarray, k: int) -> None:
         """Clear, along the last axis, the nodes where component k has stopped the whole process."""
@@ -171,11 +172,11 @@ class Chain:
         drift, noise = self.field.coefficients(k, t, z)
         shape = (len(t), len(mesh) + 1, count)
         up, down, ends = fitted_rates(
-            mesh.nodes, filled(drift, shape), filled(noise, shape), *self.kinds[k], self.cap
+            mesh.nodes, filled(drift, shape), filled(noise, shape), self.kinds[k], self.cap
         )
         for rates in (up, down) if len(self.meshes) > 1 else ():
             self._stop(rates, 1 - k)
-        return Lines(up, down, np.zeros((1, len(mesh), count)) if kill is None else kill, ends, self.link(k))
+        return Lines(up, down, kill, ends, self.link(k))
 
     @functools.cached_property
     def _landings(self) -> np.ndarray:
@@ -189,7 +190,7 @@ class Chain:
         return self._operator(np.array(self.field.problem.span[:1]))
 
     def _operator(self, times: np.ndarray) -> Operator:
-        field, t, leaps, cross = self.field, times[:, None, None], _NO_LEAPS, np.zeros((0, 0, 0))
+        field, t, leaps, cross = self.field, times[:, None, None], _NO_LEAPS, None
         kill, source = (
             None if root is None else self._on_nodes(self._rate(root, t), len(t))
             for root in (field.discount, field.cost)
@@ -208,7 +209,7 @@ class Chain:
         if field.has_cross_term:
             cross = self._on_nodes(field.covariance(t, self.points), len(t))
         lines = [self._lines(k, t, None if k else kill) for k in range(len(self.meshes))]
-        return Operator(lines, cross, leaps, np.zeros((1, *self.shape)) if source is None else source)
+        return Operator(lines, cross, leaps, source)
 
     @functools.cached_property
     def slopes(self) -> list[Slopes]:
@@ -261,18 +262,15 @@ class Chain:
                 if not first:  # a coefficient may be infinite at the very start
                     known[0] += 1e-2 * (edges[1] - edges[0])
             lines, cross, leaps, source = self.operator(known)
-            if (
-                rough and self.field.discount is not None
-            ):  # growth over a long step would turn masses negative
-                lines = [each._replace(kill=np.maximum(each.kill, 0)) for each in lines]
+            if rough and self.field.discount is not None:  # growth over a long step turns masses negative
+                lines = [lines[0]._replace(kill=np.maximum(lines[0].kill, 0)), *lines[1:]]
             log = Log(rows[part], run.states, weights, run.errors[part], run.outflow[part])
             if is_line:
                 previous = lengths[first - 1] if first else 0.0
                 step_line(lines[0], leaps, source, lengths[part], carried, previous, log, backward, rough)
             else:
-                damped = tuple(bool(min(each.up.min(), each.down.min()) < 0) for each in lines)
-                plane = Plane(lines[0], lines[1], cross, *self.slopes)
-                step_plane(plane, source, lengths[part], carried[0], log, backward, rough, damped)
+                plane = Plane(lines[0], lines[1], self.slopes[0], self.slopes[1], cross)
+                step_plane(plane, source, lengths[part], carried, log, backward, rough)
         return run
 
     def densities(self, masses: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

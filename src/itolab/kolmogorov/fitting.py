@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from itolab.core.jit import loop
+from itolab.engine.staged import Variable, maximum, minimum, rounds, routine, select
+from itolab.engine.staged.layout import reshaped
 from itolab.expr.nodes import Node
 from itolab.kolmogorov.chain import Chain
 from itolab.kolmogorov.ends import ENTRANCE, OPEN, PERIODIC, RESET
@@ -79,28 +80,31 @@ def _is_pinned(field: Field, k: int, side: int, pinned: Collection[Any]) -> bool
     return (k, side) in pinned or field.axes[k].kinds[side] in (PERIODIC, RESET)
 
 
-@loop
-def _sharpness(
-    nodes: np.ndarray, masses: np.ndarray, volumes: np.ndarray, emphasis: np.ndarray, scales: np.ndarray
-) -> np.ndarray:
+@routine
+def _add_bends(nodes: Any, masses: Any, volumes: Any, emphasis: Any, scales: Any, result: Any) -> None:
+    n, count = volumes.shape
+    for k in rounds(masses.shape[0]):
+        peak, total = Variable(1e-300), Variable(0.0)
+        for at in rounds(n * count):
+            mass, volume = reshaped(masses[k])[at], reshaped(volumes)[at]
+            peak.set(maximum(peak, mass * volume))
+            total += select(volume > 0.0, mass, 0.0)
+        weight, per_peak = scales[k] * minimum(1.0, 1e4 * abs(total)), 1.0 / peak
+        for i in rounds(1, n - 1):
+            below, above = 1.0 / (nodes[i] - nodes[i - 1]), 1.0 / (nodes[i + 1] - nodes[i])
+            across, most = 2.0 / (nodes[i + 1] - nodes[i - 1]), Variable(result[i])
+            for j in rounds(count):
+                low, here, high = (masses[k, i + step, j] * volumes[i + step, j] for step in (-1, 0, 1))
+                near = maximum(maximum(abs(low), abs(here)), maximum(abs(high), 1e-300))
+                bend = across * ((high - here) * above - (here - low) * below) / near
+                most.set(maximum(most, bend * bend * weight * minimum(1.0, near * emphasis[i, j] * per_peak)))
+            result[i] = most
+    result[0], result[n - 1] = result[1], result[n - 2]
+
+
+def _sharpness(nodes: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
     """The fourth power of the inverse length over which the density bends, discounted where it is small."""
-    result, (n, count) = np.zeros(len(nodes)), volumes.shape
-    p = np.empty((n, count))
-    for k in range(len(masses)):
-        peak, total = 1e-300, 0.0
-        for i in range(n):
-            for j in range(count):
-                p[i, j] = masses[k, i, j] * volumes[i, j]
-                peak, total = max(peak, p[i, j]), total + (masses[k, i, j] if volumes[i, j] else 0.0)
-        weight = scales[k] * min(1.0, 1e4 * abs(total))
-        for i in range(1, n - 1):
-            below, above = 1 / (nodes[i] - nodes[i - 1]), 1 / (nodes[i + 1] - nodes[i])
-            across = 2 / (nodes[i + 1] - nodes[i - 1])
-            for j in range(count):
-                near = max(abs(p[i - 1, j]), abs(p[i, j]), abs(p[i + 1, j]), 1e-300)
-                bend = across * ((p[i + 1, j] - p[i, j]) * above - (p[i, j] - p[i - 1, j]) * below) / near
-                result[i] = max(result[i], bend * bend * weight * min(1.0, near * emphasis[i, j] / peak))
-    result[0], result[-1] = result[1], result[-2]
+    _add_bends(nodes, *arrays, result := np.zeros(len(nodes)))
     return result
 
 
@@ -167,7 +171,7 @@ class Fitter:
                 for side in (0, 1)
             )
             arrays = [
-                np.ascontiguousarray(a.swapaxes(-1, -2)) if k else a for a in (masses, volumes, emphasis)
+                np.ascontiguousarray(a.swapaxes(-1, -2) if k else a) for a in (masses, volumes, emphasis)
             ]
             sharpness = _sharpness(mesh.nodes, *arrays, scales * scales)
             if (

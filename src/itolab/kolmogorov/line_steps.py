@@ -1,11 +1,12 @@
 """Time steps in one dimension, by Kennedy and Carpenter's L-stable ESDIRK of fourth order (2003)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from itolab.core.jit import loop
-from itolab.kolmogorov.lines import Lines, apply, at_slot, factor, solve
+from itolab.engine.staged import Variable, across, repeat, rounds, routine, select, summed, when
+from itolab.engine.staged.layout import reshaped
+from itolab.kolmogorov.lines import Lines, apply, at_slot, factor, fill, solve
 
 GAMMA = 0.25
 TABLEAU = np.array(
@@ -22,14 +23,15 @@ EMBEDDED = np.array(
     [4586570599 / 29645900160, 0, 178811875 / 945068544, 814220225 / 1159782912, -3700637 / 11593932, 61727 / 225920]
 )  # fmt: skip
 STAGE_TIMES = np.array([1 / 2, 83 / 250, 31 / 50, 17 / 20, 1])
+_WEIGHTS = np.vstack([TABLEAU, TABLEAU[5] - EMBEDDED])  # the last row gives the error
 _MOST_ROUNDS = 60
 
 
 class Leaps(NamedTuple):
     """Jumps: each kind's rate at each time and node, and where it lands from each node."""
 
-    rates: np.ndarray
-    landings: np.ndarray
+    rates: Any
+    landings: Any
 
 
 class Log(NamedTuple):
@@ -40,35 +42,107 @@ class Log(NamedTuple):
     and then the flux into it.
     """
 
-    rows: np.ndarray
-    states: np.ndarray
-    weights: np.ndarray
-    errors: np.ndarray
-    outflow: np.ndarray
+    rows: Any
+    states: Any
+    weights: Any
+    errors: Any
+    outflow: Any
 
 
-@loop
-def _add_arrivals(leaps: Leaps, slot: int, c: float, y: np.ndarray, out: np.ndarray, backward: bool) -> None:
-    rates = at_slot(leaps.rates, slot)
-    for kind in range(len(leaps.landings)):
-        for i in range(len(y)):
-            landing = leaps.landings[kind, i]
-            if backward:
-                total = 0.0
-                for j in range(len(y)):
-                    total += landing[j] * y[j]
-                out[i] += c * rates[kind, i] * total
-            else:
-                leaving = c * rates[kind, i] * y[i]
-                for j in range(len(y)):
-                    out[j] += leaving * landing[j]
+def _add_arrivals(leaps: Leaps, slot: Any, c: Any, y: Any, out: Any, total: Any, backward: bool) -> None:
+    """Backwards, the landings are transposed."""
+    rates, n = at_slot(leaps.rates, slot), y.shape[0]
+    for kind in rounds(leaps.landings.shape[0]):
+        fill(total, lambda j: 0.0)
+        for first in rounds((n + 3) >> 2):  # four rows to a pass
+            rows = [select(4 * first + k < n, 4 * first + k, 0) for k in range(4)]
+            sizes = [y[i] if backward else y[i] * rates[kind, i] for i in rows]
+            sizes = [select(4 * first + k < n, size, 0.0) for k, size in enumerate(sizes)]
+            landings = [leaps.landings[kind, i] for i in rows]
+            for j in across(n):
+                total[j] = sum((size * row[j] for size, row in zip(sizes, landings, strict=True)), total[j])
+        for j in across(n):
+            out[j] += c * total[j] * (rates[kind, j] if backward else 1.0)
 
 
-@loop
+@routine
+def _steps(backward: bool, rough: Any, previous: Any, *arrays: Any) -> None:
+    lines, leaps, log = Lines(*arrays[:5]), Leaps(*arrays[5:7]), Log(*arrays[7:12])
+    source, lengths, carried, tableau, work = arrays[12:]
+    n, has_leaps, is_rough = carried.shape[1], leaps.rates is not None, rough > 0
+    state, last_slope, weights = reshaped(carried[0], n), reshaped(carried[1], n), reshaped(log.weights, n)
+    factors, slopes = reshaped(work, 4, n, 1), reshaped(work[4], 6, n)
+    known, guess, stage, spare = (work[k] for k in range(10, 14))
+    stages, factored, previous, unsettled = (
+        select(is_rough, 1, 5),
+        Variable(-1.0),
+        Variable(previous),
+        Variable(0.0),
+    )
+
+    def combine(out: Any, row: Any, count: Any, dt: Any) -> None:
+        for r in rounds(count):
+            weight, slope = dt * tableau[row, r], slopes[r]
+            for i in across(n):
+                out[i] += weight * slope[i]
+
+    def forced(slot: Any, c: Any, given: Any, out: Any, y: Any) -> None:
+        forcing = None if source is None else reshaped(at_slot(source, slot), n)
+        fill(out, lambda i: given[i] if forcing is None else given[i] + c * forcing[i])
+        if has_leaps:
+            _add_arrivals(leaps, slot, c, y, out, spare, backward)
+
+    def implicit_stage(s: Any, slot: Any, dt: Any) -> None:
+        c, now = select(is_rough, dt, GAMMA * dt), lines.at(slot, 1)
+        with when(lines.varies | (abs(c - factored) > 1e-13 * c)):
+            factor(now, c, factors)
+            factored.set(c)
+        fill(known, lambda i: state[i])
+        combine(known, s, select(is_rough, 0, s), dt)
+        if has_leaps:  # arrivals are iterated
+            fill(guess, lambda i: select(is_rough, state[i], known[i] + c * slopes[s - 1, i]))
+        change, left = Variable(1.0), Variable(_MOST_ROUNDS if has_leaps else 1)
+        with repeat(lambda: (left > 0) & ~(change < 1e-11)):
+            forced(slot, c, known, stage, guess)
+            solve(now, factors, reshaped(stage, n, 1), backward)
+            left -= 1
+            if has_leaps:
+                change.set(summed(n, lambda i: weights[i] * abs(stage[i] - guess[i])))
+                fill(guess, lambda i: stage[i])
+        if has_leaps:
+            unsettled.set(select(left > 0, unsettled, 1e4 * change))
+        rate = 1.0 / c
+        fill(slopes[s], lambda i: (stage[i] - known[i]) * rate)
+
+    for step in rounds(lengths.shape[0]):
+        dt = lengths[step]
+        unsettled.set(0.0)
+        # A slope recovered from a much shorter step would bring its rounding error along.
+        with when((dt > 64.0 * previous) & ~is_rough):
+            apply(lines.at(stages * step, 1), reshaped(state, n, 1), reshaped(last_slope, n, 1), backward)
+            forced(stages * step, 1.0, last_slope, last_slope, state)
+        fill(slopes[0], lambda i: last_slope[i])
+        for s in rounds(1, stages + 1):
+            implicit_stage(s, stages * step + s, dt)
+        for i in across(n):
+            state[i], last_slope[i] = stage[i], slopes[stages, i]
+        with when(log.rows[step] >= 0):
+            fill(log.states[log.rows[step]], lambda i: state[i])
+        for side in range(2):
+            log.outflow[step, 0, 0, side] = state[side * (n - 1)]
+            log.outflow[step, 1, 0, side] = last_slope[side * (n - 1)]
+        previous.set(dt)
+        with when((log.errors.shape[0] > 0) & ~is_rough):
+            fill(stage, lambda i: 0.0)
+            combine(stage, 6, 6, dt)
+            solve(lines.at(stages * (step + 1), 1), factors, reshaped(stage, n, 1), backward)
+            log.errors[step] = summed(n, lambda i: weights[i] * abs(stage[i]), unsettled)
+
+
 def step_line(
     lines: Lines,
     leaps: Leaps,
-    source: np.ndarray,
+    source: np.ndarray | None,
     lengths: np.ndarray,
     carried: np.ndarray,
     previous: float,
@@ -80,74 +154,7 @@ def step_line(
 
     Rough steps are implicit Euler's, which keep every mass positive whatever their length.
     """
-    n = carried.shape[1]
-    state, weights = carried[0].reshape(n), log.weights.reshape(n)
-    slopes, work, known, guess = np.zeros((6, n)), np.empty((4, n, 1)), np.empty(n), np.empty(n)
-    column = np.empty((n, 1))
-    stage, last_slope, factored = column.reshape(n), carried[1].reshape(n), -1.0
-    varies = len(lines.up) > 1 or len(lines.kill) > 1
-    stages = 1 if rough else 5
-    for step in range(len(lengths)):
-        dt, unsettled = lengths[step], 0.0
-        c = dt if rough else GAMMA * dt
-        # A slope recovered from a much shorter step would bring its rounding error along.
-        if dt > 64 * previous and not rough:
-            apply(lines, stages * step, carried[0], carried[1], backward)
-            _add_arrivals(leaps, stages * step, 1.0, state, last_slope, backward)
-            forcing = at_slot(source, stages * step)
-            for i in range(n):
-                last_slope[i] += forcing[i, 0]
-        for i in range(n):
-            slopes[0, i] = last_slope[i]
-        for s in range(1, stages + 1):
-            slot = stages * step + s
-            if varies or abs(c - factored) > 1e-13 * c:
-                factor(lines, slot, c, work)
-                factored = c
-            for i in range(n):
-                known[i] = state[i]
-            for r in range(0 if rough else s):
-                weight = dt * TABLEAU[s, r]
-                for i in range(n):
-                    known[i] += weight * slopes[r, i]
-            forcing = at_slot(source, slot)
-            if len(leaps.landings):
-                for i in range(n):
-                    guess[i] = state[i] if rough else known[i] + c * slopes[s - 1, i]
-            for attempt in range(_MOST_ROUNDS):
-                for i in range(n):
-                    stage[i] = known[i] + c * forcing[i, 0]
-                _add_arrivals(leaps, slot, c, guess, stage, backward)
-                solve(lines, slot, work, column, backward)
-                if not len(leaps.landings):
-                    break
-                change = 0.0
-                for i in range(n):
-                    change += weights[i] * abs(stage[i] - guess[i])
-                    guess[i] = stage[i]
-                if change < 1e-11:
-                    break
-                if attempt == _MOST_ROUNDS - 1:
-                    unsettled = 1e4 * change
-            rate = 1 / c
-            for i in range(n):
-                slopes[s, i] = (stage[i] - known[i]) * rate
-        for i in range(n):
-            state[i], last_slope[i] = stage[i], slopes[stages, i]
-        if log.rows[step] >= 0:
-            for i in range(n):
-                log.states[log.rows[step], i, 0] = state[i]
-        for side in range(2):
-            log.outflow[step, 0, 0, side] = state[side * (n - 1)]
-            log.outflow[step, 1, 0, side] = last_slope[side * (n - 1)]
-        previous = dt
-        if len(log.errors) and not rough:
-            stage.fill(0.0)
-            for r in range(6):
-                weight = dt * (TABLEAU[5, r] - EMBEDDED[r])
-                for i in range(n):
-                    stage[i] += weight * slopes[r, i]
-            solve(lines, stages * step + stages, work, column, backward)
-            for i in range(n):
-                unsettled += weights[i] * abs(stage[i])
-            log.errors[step] = unsettled
+    if backward and leaps.rates is not None:
+        leaps = leaps._replace(landings=leaps.landings.mT.copy())
+    work = np.empty((14, carried.shape[1]))
+    _steps(backward, int(rough), previous, *lines, *leaps, *log, source, lengths, carried, _WEIGHTS, work)

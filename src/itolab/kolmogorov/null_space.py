@@ -56,8 +56,8 @@ def _axis_term(chain: Chain, k: int, lines: Lines) -> Any:
 def _null_vector(chain: Chain, guess: np.ndarray) -> np.ndarray:
     """By inverse iteration, so that it is the law of the region where ``guess`` lies."""
     lines, cross, leaps, _ = chain.operator(_NOW)
-    matrix = sum(_axis_term(chain, k, each) for k, each in enumerate(lines)) - _scaling(0, lines[0].kill[0])
-    if len(cross):
+    matrix: Any = sum(_axis_term(chain, k, each) for k, each in enumerate(lines))
+    if cross is not None:
         slopes = [
             sparse.csc_array(
                 (s.weights.ravel(), s.nodes.ravel(), 3 * np.arange(len(s.nodes) + 1)), (len(s.nodes),) * 2
@@ -65,13 +65,17 @@ def _null_vector(chain: Chain, guess: np.ndarray) -> np.ndarray:
             for s in chain.slopes
         ]
         matrix = matrix + sparse.kron(*slopes) @ _scaling(0, cross[0])
-    for rates, landings in zip(leaps.rates[0], leaps.landings, strict=True):
-        matrix = matrix + landings.T * rates
+    if leaps.rates is not None:
+        matrix = (
+            matrix - _scaling(0, lines[0].kill[0]) + (leaps.landings.mT * leaps.rates[0, :, None]).sum(axis=0)
+        )
     scales = abs(matrix).sum(axis=0)
     matrix, merges = matrix - sparse.diags_array(1e-14 * scales + 1e-100), []
     for k, each in enumerate(lines):
-        (a, b), n = each.link, chain.shape[k]
-        if a >= 0:  # node b's balance joins node a's, and gives way to the ratio of their masses
+        if (
+            each.link is not None
+        ):  # node b's balance joins node a's, and gives way to the ratio of their masses
+            (a, b), n = each.link, chain.shape[k]
             own, moved, tied = (
                 sparse.coo_array(([1.0], ([i], [j])), (n, n)) for i, j in ((b, b), (a, b), (b, a))
             )

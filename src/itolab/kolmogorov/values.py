@@ -15,7 +15,7 @@ from itolab.expr.nodes import Node
 from itolab.expr.walk import depends_on
 from itolab.kolmogorov.axes import UnsupportedError
 from itolab.kolmogorov.chain import Chain, Run
-from itolab.kolmogorov.ends import OPEN, PERIODIC, RESET
+from itolab.kolmogorov.ends import OPEN, PERIODIC
 from itolab.kolmogorov.extrapolation import Ladder, check_error
 from itolab.kolmogorov.families import Product
 from itolab.kolmogorov.field import Field
@@ -109,11 +109,12 @@ def _payoffs(chain: Chain, payoff: Node, cut: Truncation) -> np.ndarray:
         )
     values = values * (cut.are_ends_paid or ~chain.is_outside)
     for k, kinds in enumerate(chain.kinds):
-        along, (a, b) = values.T if k else values, chain.link(k)
+        if (link := chain.link(k)) is None:
+            continue
+        along, (a, b) = values.T if k else values, link
         if PERIODIC in kinds:
             along[a] = np.average(along[[a, b]], axis=0, weights=chain.meshes[k].widths[[a, b]])
-        if PERIODIC in kinds or RESET in kinds:
-            along[b] = along[a]
+        along[b] = along[a]
     return values
 
 
@@ -257,7 +258,8 @@ def solve_backward(field: Field, payoff: Node, x: np.ndarray, tol: float) -> Sur
     edges = -first_steps(-end, np.array([-t0]), -knots[::-1], (end - t0) / 32)
     if chain.field.is_moving:  # a frame changes fastest at the start
         edges = -first_steps(-end, -edges[1:], -chosen.edges[::-1], (end - t0) / 32)
-    does_grow = bool((chosen.chain.operator(np.array([end])).lines[0].kill * (end - t0) < -3).any())
+    kill = chosen.chain.operator(np.array([end])).lines[0].kill
+    does_grow = kill is not None and kill.min() * (end - t0) < -3
     if does_grow:
         edges = divided(edges, np.ceil(np.diff(edges) / (t0 - end) * len(chosen.edges)).astype(int))
     for _ in range(8):
