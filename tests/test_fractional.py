@@ -16,6 +16,7 @@ from scipy import integrate, stats
 
 import itolab as il
 from itolab.cli.app import run
+from itolab.fractional import bergomi
 from itolab.fractional.noise import autocovariance, embedding
 
 BERGOMI = il.models.RoughBergomi(hurst=0.07, eta=1.9, rho=-0.9, xi=0.235**2)
@@ -209,6 +210,27 @@ def test_rough_bergomis_variance_has_its_law(t):
 def test_rough_bergomi_needs_no_options():
     p = il.simulate(BERGOMI, [0, 1], x0=100, paths=4000, rng=1)
     assert_mean(np.maximum(p["S"][:, -1] - 100, 0), 7.895)
+
+
+def test_rough_bergomi_knows_the_bias_of_its_steps(monkeypatch):
+    model, seen, own = (
+        BERGOMI.with_params(eta=1.2, xi=lambda t: 0.3 + 0.2 * t),
+        [],
+        bergomi.log_price_variances,
+    )
+    monkeypatch.setattr(bergomi, "log_price_variances", lambda *given: seen.append(given) or own(*given))
+    p = il.simulate(model, [0, 1], x0=1, rng=1)
+    few, chosen, many = (own(*seen[0][:3], np.linspace(0, 1, steps + 1))[-1] for steps in (8, p.steps, 1024))
+    logs = np.log(il.simulate(model, [0, 1], x0=1, paths=400_000, dt=1 / 8, rng=1)["S"][:, -1])
+    assert_mean((logs - logs.mean()) ** 2, few)
+    assert abs(few / many - 1) > 0.04
+    assert p.bias / 4 < abs(chosen / many - 1) < p.bias < 0.005
+
+
+def test_a_rough_bergomi_price_spends_little_on_its_bias():
+    e = il.expect(BERGOMI, "max(S - 1, 0)", 1, x0=1, tol=7e-4, rng=1)
+    assert_near(e, 0.07895, 7e-4)
+    assert sum(level.paths * level.steps for level in e.levels) < 2 * e.paths * e.steps
 
 
 def test_the_command_line_has_the_fractional_models(capsys):

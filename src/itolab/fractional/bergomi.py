@@ -1,4 +1,4 @@
-"""The rough Bergomi model, by the hybrid scheme (Bennedsen, Lunde and Pakkanen 2017)."""
+"""The rough Bergomi model: its step, and the choice of that step's length."""
 
 from __future__ import annotations
 
@@ -10,25 +10,28 @@ from typing import Any
 
 import numpy as np
 
-from itolab.core.checks import check_memory, one_of
+from itolab.core.checks import one_of
 from itolab.core.process import Process
-from itolab.engine.normals import standard_normals
 from itolab.expr import ops
 from itolab.expr.nodes import Node
 from itolab.expr.tensor import Tensor
 from itolab.fractional.driven import Driven
-from itolab.fractional.noise import Fill, is_even
-from itolab.fractional.schemes import Method
+from itolab.fractional.schemes import Method, Step
+from itolab.fractional.volterra import Volterra
+from itolab.sde.coefficients import TIME
 from itolab.sde.equation import Equation
 from itolab.sde.increments import Increments
 from itolab.sde.model import SDE, checked_hurst
 from itolab.sde.parameters import PerPath, Range
+from itolab.sde.pilot import TOLERANCE
+from itolab.sde.problem import Problem
 from itolab.sde.schemes.scheme import Scheme
 from itolab.sde.start import is_law
 
 # Only `_step` reads these. The variance's row holds what it needs: V is its "drift" times exp(eta Y).
 _COEFFICIENTS = """dS = r*S*dt + sqrt(V)*S*(sqrt(1 - rho^2)*dW1 + rho*dW2)
                    dV = xi*exp(-eta^2/2*abs(t)^(2*hurst))*dt + eta*dW3"""
+_FEWEST_STEPS, _MOST_SUMMED, _MOST_STEPS = 128, 512, 2**13
 _RANGES = {
     "hurst": Range(0, 1, is_open=True),
     "eta": Range(0),
@@ -102,60 +105,45 @@ class RoughBergomiModel(Process):
 
         def method(_: object, name: str | None) -> Method:
             one_of(name or "hybrid", "method, for the rough Bergomi model,", ("hybrid",))
-            return Method(HYBRID, min(hurst + 0.5, 1), steps=512)
+            return Method(HYBRID, min(hurst + 0.5, 1), _choose_step)
 
-        return Driven(self.coefficients, [x0, xi(0.0) if callable(xi) else xi], _Volterra(hurst), method)
-
-
-@dataclass(frozen=True)
-class _Volterra:
-    """The price's own Brownian motion, the variance's ``B``, and ``Y``.
-
-    Each increment of ``B`` is weighed by the kernel's mean over its step. One more normal makes up the rest of
-    Y's variance, nearly all of it from the last step, so that variance and the covariance with ``B`` are exact.
-    """
-
-    hurst: float
-
-    def on(self, t: np.ndarray) -> Fill:
-        power, roots = self.hurst + 0.5, np.sqrt(np.diff(t))
-        if is_even(t):
-            weights = np.diff(t**power) / roots * (math.sqrt(2 * self.hurst) / power)
-            explained = np.cumsum(weights**2)
-        else:
-            check_memory(
-                24 * len(t) ** 2, f"the kernel on {len(t):,} uneven steps", "give even times, or a larger dt"
-            )
-            weights = (
-                -np.diff(np.maximum(t[1:, None] - t, 0) ** power)
-                / roots
-                * (math.sqrt(2 * self.hurst) / power)
-            )
-            explained = (weights**2).sum(axis=1)
-        rest = np.sqrt(np.maximum(t[1:] ** (2 * self.hurst) - explained, 0))
-        return functools.partial(_fill, weights, rest, roots)
+        return Driven(self.coefficients, [x0, xi(0.0) if callable(xi) else xi], Volterra(hurst), method)
 
 
-def _fill(
-    weights: np.ndarray,
-    rest: np.ndarray,
-    roots: np.ndarray,
-    out: np.ndarray,
-    key: int,
-    first_path: int,
-    threads: int | None,
-) -> None:
-    from scipy import fft
+def _choose_step(problem: Problem, method: Method, driver: Volterra) -> Step:
+    """The mean of S and the law of V are exact, so the step is chosen by the variance of log S."""
+    few = problem.with_paths(
+        np.unique(np.linspace(0, problem.paths - 1, 8 if problem.per_path else 1).astype(int))
+    )
+    fall, steps, bias = 2**method.order, _FEWEST_STEPS // 2, math.inf
 
-    steps = len(roots)
-    own, shared, y = (standard_normals(key, first_path, len(out), steps, stream) for stream in range(3))
-    y *= rest
-    if weights.ndim == 2:
-        y += shared @ weights.T
-    else:
-        size = fft.next_fast_len(2 * steps - 1, real=True)
-        y += fft.irfft(fft.rfft(shared, size) * fft.rfft(weights, size), size, overwrite_x=True)[:, :steps]
-    np.multiply(own, roots, out=out[:, :, 0])
-    np.multiply(shared, roots, out=out[:, :, 1])
-    out[:, 0, 2] = y[:, 0]
-    np.subtract(y[:, 1:], y[:, :-1], out=out[:, 1:, 2])
+    @functools.cache
+    def variances(count: int) -> np.ndarray:
+        t = np.linspace(0, problem.span[1], count + 1)
+        return np.array([log_price_variances(few, row, driver, t) for row in range(few.paths)])
+
+    while bias > TOLERANCE and steps < _MOST_STEPS:
+        steps, bias = 2 * steps, bias / fall
+        if steps <= _MOST_SUMMED:
+            with np.errstate(all="ignore"):
+                coarse, middle, fine = (variances(steps // k) for k in (4, 2, 1))
+                # The earlier difference guards against a later one that is small by chance.
+                gaps = np.maximum(np.abs(fine - middle), np.abs(middle - coarse) / (2 * fall)) / fine[:, -1:]
+            bias = float(np.nan_to_num(gaps.max(), nan=math.inf)) / (fall - 1)
+    return Step(problem.span[1] / steps, bias)
+
+
+def log_price_variances(problem: Problem, row: int, driver: Volterra, t: np.ndarray) -> np.ndarray:
+    """The scheme's own, at the end of each eighth of its steps. They are sums of lognormal moments."""
+    equation, ones, starts, gaps = problem.equation, np.ones((1, 2)), t[:-1], np.diff(t)
+    columns = [equation.column(TIME, equation.x, 1).at(0), equation.column(TIME, equation.x, 2).at(1)]
+    rho, eta = problem.evaluate(columns, 0.0, ones, row)[0]
+    medians = problem.evaluate([equation.drift(TIME, equation.x).at(1)], starts, ones, row)[:, 0]
+    loadings, own = eta * driver.weights(starts, t), eta**2 * starts ** (2 * driver.hurst)
+    shared, areas = loadings @ loadings.T, medians * np.exp(own / 2) * gaps
+    np.fill_diagonal(shared, own)
+    # Of each step's integrated variance: with that of another step, and with an earlier step's shock to the price.
+    spread = np.tril(areas[:, None] * areas * np.expm1(shared))
+    leverage = rho * areas[:, None] * np.sqrt(areas) * np.exp(shared / 2 - own / 8) * loadings
+    added = areas + spread.sum(axis=1) / 2 - spread.diagonal() / 4 - leverage.sum(axis=1)
+    return np.cumsum(added).reshape(8, -1)[:, -1]

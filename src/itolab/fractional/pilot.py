@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from itolab.core.errors import DivergenceError
 from itolab.core.grid import Grid, Times
 from itolab.fractional.noise import Driver
-from itolab.fractional.schemes import Method
+from itolab.fractional.schemes import Method, Step
 from itolab.sde.pilot import PILOT_KEY, TOLERANCE, moment_gaps
 from itolab.sde.problem import Problem
 from itolab.sde.runs import Run
@@ -22,11 +21,6 @@ _CHECKS = 8
 _MOST_STEPS = 2**18
 _NUMBERS, _PATHS = 2**23, 1024
 _ENOUGH_FOR_NOISE = 512
-
-
-class Step(NamedTuple):
-    dt: float
-    bias: float
 
 
 class _ByValue:
@@ -49,6 +43,8 @@ def choose_step(problem: Problem, method: Method, driver: Driver) -> Step:
 @functools.lru_cache(maxsize=32)
 def _choose_step(subject: _ByValue, method: Method, driver: Driver) -> Step:
     problem, (start, end) = subject.problem, subject.problem.span
+    if method.own_pilot:
+        return method.own_pilot(problem, method, driver)
     length, times, noises = end - start, Times(start, end, _CHECKS), problem.equation.noises
     panels = length / np.diff(time_knots(problem)).min()
     steps, spread = 2 ** math.ceil(math.log2(np.clip(2 * panels, 4 * _CHECKS, 2**14)) - 1e-6), math.inf

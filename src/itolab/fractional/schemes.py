@@ -1,7 +1,8 @@
 """Steps for an equation that is read path by path, and which of them converge for a Hurst exponent."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from itolab.core.checks import one_of
 from itolab.expr.nodes import Node
@@ -42,15 +43,20 @@ EULER = Scheme("euler", "fractional noise", {}, 1, euler)
 SPLITTING = Scheme("splitting", "fractional noise", {}, 1, splitting)
 
 
+class Step(NamedTuple):
+    dt: float
+    bias: float
+
+
 class Method(NamedTuple):
     """``order`` is the strong one, which also bounds the bias.
 
-    ``steps`` is their default number, where two grids differ too much path by path for a pilot to choose it.
+    ``own_pilot`` chooses the step, where two grids differ too much path by path for the usual one.
     """
 
     scheme: Scheme
     order: float
-    steps: int | None = None
+    own_pilot: Callable[[Problem, Any, Any], Step] | None = None
 
 
 def methods_for(problem: Problem, hurst: float) -> list[Method]:

@@ -64,9 +64,7 @@ def simulate_fractional(
     ordinary.check_size(paths, times, problem.equation.size, options)
     chosen = choose(problem, method)
     grid, bias = ordinary.requested_grid(times, dt, noise), 0.0 if chosen.scheme.is_exact else None
-    if noise is None and dt is None and chosen.steps:
-        grid = grid_within(times, (times.end - times.start) / chosen.steps)
-    elif noise is None and dt is None and bias is None:
+    if noise is None and dt is None and bias is None:
         step, bias = choose_step(ordinary.pilot_problem(problem, equations, x0, times), chosen, driver)
         grid = grid_within(times, step)
         ordinary.warn_if_doubtful(bias, grid.dt)

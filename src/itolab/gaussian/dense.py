@@ -98,7 +98,15 @@ def check_kernel(kernel: Kernel, t: np.ndarray) -> None:
     """Noise on the diagonal would hide that a user's function is no covariance."""
     if not kernel.is_trusted:
         check_dense(len(t), 4)
-        covariance_factor(kernel_matrix(kernel, t, t), t)
+        matrix = kernel_matrix(kernel, t, t)
+        slack = _NEGATIVE * np.abs(matrix.diagonal()).max()
+        lifted = matrix - matrix.T
+        if lifted.max() <= slack:
+            lifted[:] = matrix
+            lifted[np.diag_indices(len(t))] += slack
+            if not lapack.dpotrf(lifted.T, overwrite_a=True, clean=False)[1]:
+                return
+        covariance_factor(matrix, t)  # which says what is wrong
 
 
 class Dense:

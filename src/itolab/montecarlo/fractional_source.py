@@ -71,9 +71,11 @@ class FractionalSource(SdeSource):
         self.order = min(
             chosen.order, self.driver.hurst if watchers.bridges else 1 if watchers.sums else math.inf
         )
+        if chosen.own_pilot and self.order == chosen.order:
+            self.headroom = max(round(3.5 - 6 * self.driver.hurst), 0)
         if dt is None and self.order < math.inf:
             dt = (last - first) / _FEWEST_STEPS
-            if not chosen.scheme.is_exact and not chosen.steps:
+            if not chosen.scheme.is_exact and not chosen.own_pilot:
                 dt = min(dt, 2 * choose_step(self.problem, chosen, self.driver).dt)
         self.schedule = Schedule(*self._times, self.payoff.dates)
         if dt is not None:

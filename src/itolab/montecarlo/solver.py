@@ -245,17 +245,20 @@ class Solver:
     def _stage(self, tolerance: np.ndarray, is_final: bool) -> Sum:
         verdict, level, allowed = None, 0, tolerance**2
         if self._seeks_bias:
+            headroom = 0 if self._request.multilevel else self._source.headroom
+            fall = 2 ** (headroom * self._source.order)
             verdict = settle(
                 self.differences,
                 self._new_level,
                 self._source,
-                tolerance,
-                may_extrapolate=True,
+                tolerance * fall,
+                may_extrapolate=not headroom,
                 is_final=is_final,
             )
+            verdict = verdict._replace(bias=verdict.bias / fall, noise=verdict.noise / fall)
             allowed = allowed - np.minimum(verdict.likely_bias[0], BIAS_SHARE * tolerance) ** 2
-            level = 0 if self._request.multilevel else len(self.differences)
-            if self._request.estimator is None:
+            level = 0 if self._request.multilevel else len(self.differences) + headroom
+            if self._request.estimator is None and not headroom:
                 self._bases[0].improve(1 / allowed)
                 level = best_base(self._bases[0], self.differences, 1 / allowed)
         total = self._sum(self._first(self._base(level)), level, verdict)

@@ -127,6 +127,8 @@ class Source:
     shape : of the value at one time.
     times : how many times there are.
     order : the weak order of the steps; infinite if no step leaves a bias.
+    headroom : where two grids stay far apart path by path, their difference costs more than the value. The value
+        then takes so many more halvings than the last difference, whose bias is carried there by the order.
     seeks_events : whether a tracker looks for a peak or a crossing between the steps.
     may_vary : ``(times, size)``: where the payoff is not plainly a constant.
     control_means : the known mean of each control.
@@ -140,6 +142,7 @@ class Source:
     model: str
     params: Mapping[str, Any]
     order: float = math.inf
+    headroom: int = 0
     seeks_events: bool = False
     control_means: np.ndarray = np.zeros(0)
     method: str | None = None
