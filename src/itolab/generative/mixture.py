@@ -12,9 +12,11 @@ from numpy.typing import ArrayLike
 
 from itolab.core.checks import positive_integer, real_array
 from itolab.core.laws import Distribution, normal_law
-from itolab.engine.frameworks import Array, framework_of, library_of, namespace
+from itolab.engine.frameworks import Array, framework_of, namespace
 from itolab.generative.schedules import Schedule, checked_schedule
 from itolab.random.seeds import Seed
+
+_IN_CACHE = 15_000
 
 
 class GaussianMixture(Distribution):
@@ -49,7 +51,12 @@ class GaussianMixture(Distribution):
             )
         self.weights, self._centres = shares / shares.sum(), self.means.reshape(len(shares), -1)
         self.covariances = _covariances(sd, cov, *self._centres.shape)
-        self._variances, self._axes = np.linalg.eigh(self.covariances)
+        self._variances, self._turns = np.diagonal(self.covariances, 0, 1, 2).copy(), None
+        self._origins = self._centres
+        if np.count_nonzero(self.covariances) > np.count_nonzero(self._variances):
+            self._variances, axes = np.linalg.eigh(self.covariances)
+            self._turns = axes.mT.copy()  # each part's principal axes, as rows
+            self._origins = (self._turns @ self._centres[:, :, None])[:, :, 0]
         if self._variances.min() <= 0:
             raise ValueError("each covariance must be positive definite")
 
@@ -73,39 +80,56 @@ class GaussianMixture(Distribution):
         return functools.partial(self._noised_score, checked_schedule(schedule))
 
     def _noised_score(self, schedule: Schedule, t: Array, x: Array) -> Array:
-        return self._evaluate(schedule.alpha(t), schedule.sigma(t), x)[1]
+        return self._evaluate(self._scores, schedule.alpha(t), schedule.sigma(t), x)
 
     def score(self, x: Array) -> Array:
-        return self._evaluate(1.0, 0.0, _points(x))[1]
+        return self._evaluate(self._scores, 1.0, 0.0, _points(x))
 
     def logpdf(self, x: Array) -> Array:
-        return self._evaluate(1.0, 0.0, _points(x))[0]
+        return self._evaluate(self._logs, 1.0, 0.0, _points(x))
 
-    def _evaluate(self, alpha: Array, sigma: Array, x: Array) -> tuple[Array, Array]:
-        """The log-density and the score. It is plain enough to be traced and compiled."""
-        xp, is_vector = namespace(x, alpha), bool(self.shape)
-        if is_vector and x.shape[-1:] != self.shape:
+    def _evaluate(self, on_columns: Callable[..., Array], alpha: Array, sigma: Array, x: Array) -> Array:
+        """Points go along the last axis, where loops are quick. It is plain enough to be traced and compiled."""
+        xp, size = namespace(x, alpha), self._centres.shape[1]
+        if self.shape and x.shape[-1:] != self.shape:
             raise ValueError(
                 f"x must hold the mixture's {self.shape[0]} components along its last axis, got {x.shape}"
             )
-        tables = [self.means, self._variances if is_vector else self._variances[:, 0], self._axes]
-        if library_of(x):
-            tables = [framework_of(x).array(table) for table in tables]
-        logs, scores = [], []
-        for k in range(len(self.weights)):
-            variance, offset = alpha**2 * tables[1][k] + sigma**2, alpha * tables[0][k] - x
-            offset = offset @ tables[2][k] if is_vector else offset
-            pull = offset / variance
-            misfit = offset * pull + xp.log(2 * math.pi * variance)
-            logs.append(math.log(self.weights[k]) - 0.5 * (misfit.sum(-1) if is_vector else misfit))
-            scores.append(pull @ tables[2][k].T if is_vector else pull)
-        top = logs[0]
-        for log in logs[1:]:
-            top = xp.maximum(top, log)
-        shares = [xp.exp(log - top) for log in logs]
-        total = sum(shares)
-        shares = [(share / total)[..., None] if is_vector else share / total for share in shares]
-        return top + xp.log(total), sum(share * score for share, score in zip(shares, scores, strict=True))
+        if np.ndim(alpha) or np.ndim(sigma):
+            x = x + 0 * (alpha + sigma)
+            alpha, sigma = (xp.reshape(0 * x + each, (-1, size))[:, 0] for each in (alpha, sigma))
+        outer, columns = np.shape(x)[: np.ndim(x) - len(self.shape)], xp.reshape(x, (-1, size)).T
+        step = max(_IN_CACHE // self._centres.size, 64)
+        if type(columns) is np.ndarray and columns.shape[1] > step and not np.ndim(alpha):
+            blocks = (columns[:, first : first + step] for first in range(0, columns.shape[1], step))
+            value = np.concatenate([on_columns(alpha, sigma, block.copy()).T for block in blocks])
+        else:
+            value = on_columns(alpha, sigma, columns.copy() if type(columns) is np.ndarray else columns).T
+        return value.reshape(np.shape(x) if on_columns == self._scores else outer)[()]
+
+    def _parts(self, alpha: Array, sigma: Array, x: Array) -> tuple[Array, Array, Array]:
+        """The largest term's logarithm, each term over that, and each part's score along its own axes."""
+        xp, array = namespace(x), framework_of(x).array
+        variance = alpha**2 * array(self._variances[:, :, None]) + sigma**2
+        if self._turns is not None:
+            x = (array(self._turns.reshape(-1, len(x))) @ x).reshape(*self._centres.shape, -1)
+        offset = alpha * array(self._origins[:, :, None]) - x
+        pull = offset / variance
+        levels = array(np.log(self.weights)[:, None]) - 0.5 * xp.log(2 * math.pi * variance).sum(1)
+        logs = levels - 0.5 * (offset * pull).sum(1)
+        top = xp.amax(logs, 0)
+        return top, xp.exp(logs - top), pull
+
+    def _logs(self, alpha: Array, sigma: Array, x: Array) -> Array:
+        top, terms, _ = self._parts(alpha, sigma, x)
+        return (top + namespace(x).log(terms.sum(0)))[None]
+
+    def _scores(self, alpha: Array, sigma: Array, x: Array) -> Array:
+        _, terms, pull = self._parts(alpha, sigma, x)
+        if self._turns is None:
+            return (pull * terms[:, None]).sum(0) / terms.sum(0)
+        back = framework_of(x).array(self._turns.reshape(-1, len(x)).T)
+        return back @ (pull * terms[:, None]).reshape(self._centres.size, -1) / terms.sum(0)
 
     def pdf(self, x: Array) -> Array:
         return namespace(x).exp(self.logpdf(x))
@@ -130,9 +154,12 @@ class GaussianMixture(Distribution):
     def sample(self, count: int, rng: Seed = None) -> np.ndarray:
         generator, count = np.random.default_rng(rng), positive_integer(count, "count")
         parts = generator.choice(len(self.weights), count, p=self.weights)
-        x = generator.standard_normal((count, self._centres.shape[1])) * np.sqrt(self._variances[parts])
-        for k, axes in enumerate(self._axes):
-            x[parts == k] = x[parts == k] @ axes.T + self._centres[k]
+        x = generator.standard_normal((count, self._centres.shape[1]))
+        x *= np.sqrt(self._variances).take(parts, axis=0)
+        for k, turn in enumerate(() if self._turns is None else self._turns):
+            rows = np.flatnonzero(parts == k)
+            x[rows] = x.take(rows, axis=0) @ turn
+        x += self._centres.take(parts, axis=0)
         return x.reshape(count, *self.shape)
 
     def rvs(self, size: int = 1, random_state: Seed = None) -> np.ndarray:
