@@ -273,7 +273,7 @@ def command(rows):
 
 DAY, JUMPS = 1 / 252, {"mu": 0.05, "lam": 12.0}
 NORMAL_JUMPS = JUMPS | {"jump_mean": -0.03, "jump_std": 0.04}
-VARIANCE = {"mu": 0.05, "kappa": 4.0, "theta": 0.04, "xi": 0.5, "rho": -0.6}
+VARIANCE = {"kappa": 4.0, "theta": 0.04, "xi": 0.5, "rho": -0.6}
 fit_moments = recovering(
     lambda il: il.SDE.parse("dx = v*dt; dv = (m*(1 - x^2)*v - w*x)*dt + s*dW"),
     {"m": 1.0, "w": 2.0, "s": 0.5},
@@ -284,7 +284,7 @@ fit_merton = recovering(lambda il: il.models.Merton(), NORMAL_JUMPS | {"sigma": 
 fit_kou = recovering(
     lambda il: il.models.Kou(), JUMPS | {"sigma": 0.2, "p": 0.4, "eta1": 25.0, "eta2": 18.0}, 100, DAY
 )
-fit_heston = recovering(lambda il: il.models.Heston(), VARIANCE, [100, 0.04], DAY, "S")
+fit_heston = recovering(lambda il: il.models.Heston(), VARIANCE | {"r": 0.05}, [100, 0.04], DAY, "S")
 fit_bates = recovering(lambda il: il.models.Bates(), VARIANCE | NORMAL_JUMPS, [100, 0.04], DAY, "S")
 fit_outbreak = recovering(
     lambda il: il.SDE.parse(OUTBREAK), {"b": 0.4, "g": 0.1, "s": 0.03}, [990, 5], lambda n: 70 / n, "I", 3.0

@@ -130,12 +130,21 @@ def square_root(equation: Equation) -> Transition:
 
 
 @functools.lru_cache(maxsize=32)
+def jump_diffusion(equation: Equation) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
+    """Of a scalar state or its logarithm: the trend, the variance and the jump rates; and the jumps' sizes."""
+    ones, jumps = Tensor.full((1,), 1.0), equation.stated.jumps
+    trend, ((variance,),) = equation.drift(TIME, ones).at(0), covariance_rate(equation, TIME, ones)
+    sizes = substitute([term.change.parts[0] for term in jumps], {equation.x.at(0): ONE})
+    if equation.structure.geometric:
+        trend, sizes = trend - 0.5 * variance, [ops.log1p(size) for size in sizes]
+    return (trend, variance, *(term.rate for term in jumps)), tuple(sizes)
+
+
+@functools.lru_cache(maxsize=32)
 def jump_sizes(equation: Equation) -> tuple[Node, ...]:
-    """One jump of the state or its logarithm, when its standard normal is 0, 1, -1.7 and 0.4."""
-    (term,) = equation.stated.jumps
-    change = substitute(term.change.parts, {equation.x.at(0): ONE})[0]
-    size = ops.log1p(change) if equation.structure.geometric else change
-    return tuple(substitute([size], {jump_normal(0): constant(z)})[0] for z in (0, 1, -1.7, 0.4))
+    """The one kind of jump, when its standard normal is 0, 1, -1.7 and 0.4."""
+    size = jump_diffusion(equation)[1]
+    return tuple(substitute(size, {jump_normal(0): constant(z)})[0] for z in (0, 1, -1.7, 0.4))
 
 
 def are_normal(sizes: Sequence[np.ndarray]) -> bool:

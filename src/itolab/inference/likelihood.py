@@ -90,6 +90,7 @@ class Likelihood:
     is_simulated : whether its values are random estimates, with no gradient.
     is_rough : whether it jumps as the parameters move, as it does if it is simulated.
     expects_bounds : whether an estimate on a bound is routine, as for a move that was never counted.
+    has_floor : whether a tiny density is lost in rounding, which `doubts` then reports.
     forecast_points : how many draws of the parameters a forecast can afford.
     flat, tolerance : a change of its value that counts as none, and the gain that a search may leave.
     """
@@ -101,7 +102,7 @@ class Likelihood:
     count: int
     states: tuple[str, ...]
     observed: tuple[int, ...] = (0,)
-    is_simulated = is_rough = expects_bounds = False
+    is_simulated = is_rough = expects_bounds = has_floor = False
     forecast_points = 500
     flat, tolerance = 2e-6, 1e-9
 

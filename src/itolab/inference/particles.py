@@ -12,7 +12,9 @@ import numpy as np
 from itolab.core.checks import positive_integer
 from itolab.core.summary import counted
 from itolab.engine.compiled import rerunnable
+from itolab.engine.ordered import Poll, in_order
 from itolab.engine.program import Job
+from itolab.engine.threads import available_threads
 from itolab.inference import guided
 from itolab.inference.diffusion import Diffusion
 from itolab.inference.distributions import normal_cdf, normal_scores
@@ -32,7 +34,7 @@ _SUBSTEP = 0.125
 """The longest step, times the model's rate."""
 
 _GUIDED_STEPS, _MOST_STEPS = 8, 400
-_REPLICATES = 8
+_REPLICATES, _WORTH_A_THREAD = 8, 1500
 
 
 @functools.cache
@@ -293,6 +295,7 @@ class ParticleLikelihood(Likelihood):
         *,
         more: int = 1,
         scores: np.ndarray | None = None,
+        poll: Poll = lambda _: None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's term of the log-likelihood for each point, and the last particles of the last series."""
         swarm, t, size = (
@@ -315,17 +318,30 @@ class ParticleLikelihood(Likelihood):
                 swarm.advance(now, t[row], self.columns[row])
                 resample(swarm.moved, size, key, uniforms[row], swarm.rows, terms[row])
                 now = t[row]
+                poll(0.0)
             terms[scored.start : scored.stop] += self._jacobians[scored.start : scored.stop, None]
         return terms, self._true(swarm.rows)
 
+    def _split(self, points: np.ndarray, seed: int, more: int = 1) -> np.ndarray:
+        """The terms, with the points shared among threads, which makes no difference to them."""
+        most = min(self.study.options.get("threads") or available_threads(), len(points))
+        threads = max(1, min(most, len(points) * self.particles * more // _WORTH_A_THREAD))
+
+        def task(part: np.ndarray, poll: Poll) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                return self.filter(part, seed, more=more, poll=poll)[0]
+
+        return np.hstack(list(in_order(task, np.array_split(points, threads), threads, lambda _: None)))
+
     def values(self, points: np.ndarray) -> np.ndarray:
-        return self.filter(points, derive_key(self.seed))[0].sum(axis=0)
+        return self.fresh_values(points, derive_key(self.seed))
 
     def terms(self, points: np.ndarray, attempt: int, effort: int) -> np.ndarray:
-        return self.filter(points, derive_key(self.seed, 100 + attempt), more=effort)[0]
+        more = 1 if self.particles >= 1024 else effort
+        return self._split(points, derive_key(self.seed, 100 + attempt), more)
 
     def fresh_values(self, points: np.ndarray, seed: int) -> np.ndarray:
-        return self.filter(points, seed)[0].sum(axis=0)
+        return self._split(points, seed).sum(axis=0)
 
     def averaged(self, point: np.ndarray) -> tuple[float, float]:
         """The log of the mean of independent estimates, and its standard error."""

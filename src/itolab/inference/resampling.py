@@ -16,40 +16,48 @@ from itolab.core.jit import loop
 def resample(moved: Any, size: int, key: int, uniform: float, kept: Any, increments: Any) -> None:
     """For each filter, whose rows are ``[state | log-weight | ...]``: new states, and the log of the mean weight."""
     count = moved.shape[1]
-    weights, buckets = np.empty(count), np.empty(count, np.int64)
-    order, ends = np.empty(count, np.int64), np.empty(2 * count + 1, np.int64)
+    weights, keys, ends = np.empty(count), np.empty(count), np.empty(2 * count + 1, np.uint32)
+    # Unsigned indices need no test for a negative one, and no branch below depends on the data.
+    buckets, order = np.empty(count, np.uint32), np.empty(count, np.uint32)
     for number in range(len(moved)):
-        rows, top, low, high = moved[number], -math.inf, math.inf, -math.inf
+        rows, out, top, low, high = moved[number], kept[number], -math.inf, math.inf, -math.inf
         for j in range(count):
-            if rows[j, size] > top and abs(rows[j, key]) < math.inf:
-                top = rows[j, size]
-            if abs(rows[j, key]) < math.inf:
-                low, high = min(low, rows[j, key]), max(high, rows[j, key])
-        if not abs(top) < math.inf:
+            weight, place = rows[j, np.uint32(size)], rows[j, np.uint32(key)]
+            if not (abs(place) < math.inf and weight < math.inf):
+                weight, place = -math.inf, math.nan
+            weights[j], keys[j] = weight, place
+            top = weight if weight > top else top
+            low, high = place if place < low else low, place if place > high else high
+        if top == -math.inf:
             increments[number] = -math.inf
             continue
         ends[:], total, scale = 0, 0.0, (2 * count - 1) / (high - low + 1e-300)
         for j in range(count):
-            is_alive = rows[j, size] - top > -700 and abs(rows[j, key]) < math.inf
-            weights[j] = math.exp(rows[j, size] - top) if is_alive else 0.0
-            buckets[j] = int((rows[j, key] - low) * scale) if is_alive else 0
-            ends[buckets[j] + 1] += 1
+            weights[j] = math.exp(weights[j] - top)
             total += weights[j]
+        for j in range(count):
+            place = (keys[j] - low) * scale
+            buckets[j] = np.int32(place if place > 0 else 0.0)
+        for j in range(count):
+            ends[buckets[j]] += 1
+        before = np.uint32(0)
         for k in range(2 * count):
-            ends[k + 1] += ends[k]
+            before, ends[k] = before + ends[k], before
         for j in range(count):
             order[ends[buckets[j]]] = j
             ends[buckets[j]] += 1
         increments[number] = top + math.log(total / count)
-        # Each particle marks where its copies begin, which needs no branch that cannot be predicted.
-        buckets[:], reached, scale = 0, uniform, count / total
+        # Each particle marks where its copies begin; one with no weight marks a spare place.
+        ends[:], reached, scale = 0, uniform, count / total
         for rank in range(count):
-            if weights[order[rank]] > 0 and int(reached) < count:
-                buckets[int(reached)] = rank
-            reached += weights[order[rank]] * scale
-        rank = 0
+            weight = weights[order[rank]]
+            ends[np.uint32(np.int32(reached) if weight > 0 else count)] = rank
+            reached += weight * scale
+        last = np.uint32(0)
         for j in range(count):
-            rank = max(rank, buckets[j])
-            for k in range(size):
-                kept[number, j, k] = rows[order[rank], k]
-            kept[number, j, size] = 0.0
+            last = max(last, ends[j])
+            buckets[j] = order[last]
+        for k in range(size):
+            for j in range(count):
+                out[j, k] = rows[buckets[j], k]
+        out[:, size] = 0.0

@@ -264,4 +264,6 @@ def evaluated(likelihood: Any, gradient: bool = False) -> LogLikelihood:
             (value,) = likelihood.values(point[None])
         if np.isnan(value):
             raise ValueError(f"the likelihood is undefined at these parameters: {likelihood.explain(point)}")
+    for note in likelihood.doubts(point) if likelihood.has_floor else ():
+        warn(note, AccuracyWarning)
     return LogLikelihood.of(value, method=likelihood.method, observations=likelihood.count, **facts)

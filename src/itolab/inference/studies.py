@@ -115,12 +115,13 @@ def _is_hidden(study: Study, diffusion: Diffusion) -> bool:
 
 
 def _needs_particles(study: Study, diffusion: Diffusion) -> bool:
-    from itolab.inference.transitions import exact_law
+    from itolab.inference.transitions import exact_law, has_transform
 
     if method := study.options.get("method"):
         return method in ("particle", "extended")
-    has_no_density = _is_hidden(study, diffusion) or (study.model.jumps and not exact_law(diffusion))
-    return not _is_linear(diffusion) and bool(has_no_density)
+    if _is_hidden(study, diffusion):
+        return not _is_linear(diffusion)
+    return bool(study.model.jumps) and not (exact_law(diffusion) or has_transform(diffusion))
 
 
 def _of_sde(study: Study, diffusion: Diffusion | None = None) -> Likelihood:
@@ -161,4 +162,8 @@ def _of_sde(study: Study, diffusion: Diffusion | None = None) -> Likelihood:
         raise ValueError(
             f"method={method!r} needs exact values of the whole state, and no x0; leave method out"
         )
+    if method == "fourier" or (method is None and study.model.jumps and not exact_law(diffusion)):
+        from itolab.inference.fourier import JumpLikelihood
+
+        return JumpLikelihood(study, diffusion)
     return Transitions(study, diffusion)

@@ -11,7 +11,7 @@ import numpy as np
 from itolab.core.checks import one_of
 from itolab.engine.compiled import evaluate_compiled
 from itolab.expr.nodes import Node
-from itolab.expr.walk import depends_on, ordered
+from itolab.expr.walk import depends_on, ordered, symbols_in
 from itolab.inference import densities, expansions
 from itolab.inference.classical import Regressions
 from itolab.inference.densities import LENGTH, Transition, arrival
@@ -21,9 +21,10 @@ from itolab.inference.sample import Sample, Steps
 from itolab.inference.starts import exact_starts, state_steps
 from itolab.inference.sums import DataSum
 from itolab.sde.coefficients import TIME
+from itolab.sde.jumps import jump_normal
 from itolab.sde.reading import evaluator_of
 
-METHODS = ("exact", "ait-sahalia", "moments", "kessler", "shoji-ozaki", "euler", "girsanov")
+METHODS = ("exact", "fourier", "ait-sahalia", "moments", "kessler", "shoji-ozaki", "euler", "girsanov")
 
 _LONG_STEP = 1.0
 """Beyond this product of the step and the local rate, an expansion in the step is not to be trusted."""
@@ -32,7 +33,7 @@ _SINGULAR = 1e5
 """A step that ends where the square of that product is larger has all but reached a singular boundary."""
 
 _SUBSTEP, _FINE_SUBSTEP = 0.3, 0.08
-_MOST_JUMPS, _MOST_COUPLED = 96, 12
+_MOST_JUMPS, _MOST_COUPLED, _MOST_LENGTHS = 96, 12, 100
 _QUADRATURE_NODES = 24
 
 
@@ -54,6 +55,25 @@ def exact_law(diffusion: Diffusion) -> str | None:
     if structure.linear and (diffusion.size == 1 or structure.uncoupled or structure.constant_drift):
         return "normal"
     return "noncentral chi-square" if structure.square_root else None
+
+
+def usual_lengths(h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The lengths of step that differ by more than rounding, in increasing order, and which each step has."""
+    which = np.unique(np.rint(1e6 * np.log(h / h.min(initial=np.inf) + 1e-300)), return_inverse=True)[1]
+    return np.bincount(which, h) / np.bincount(which), which
+
+
+def has_transform(diffusion: Diffusion) -> bool:
+    """Whether a step's law is best found from its Fourier transform, which takes one for each length."""
+    structure, equation = diffusion.structure, diffusion.equation
+    if not (equation.stated.jumps and structure.time_homogeneous and structure.commuting_jumps):
+        return False
+    if diffusion.size > 1 or not densities.has_own_noises(equation):
+        return False
+    draws = {
+        node for node in symbols_in(densities.jump_diffusion(equation)[1]) if node.attr.startswith("$jump")
+    }
+    return draws <= {jump_normal(0)} and len(usual_lengths(diffusion.sample.steps.h)[0]) <= _MOST_LENGTHS
 
 
 class Transitions(Likelihood):
@@ -79,12 +99,7 @@ class Transitions(Likelihood):
         diffusion, equation = self.diffusion, self.diffusion.equation
         if diffusion.structure.deterministic:
             raise ValueError("the model has no noise, so exact data have no likelihood; give noise=")
-        if equation.stated.jumps and not self._law:
-            raise ValueError(
-                "of models with jumps, only those with constant or proportional coefficients and normal jumps have "
-                "a density in closed form; use method='particle'"
-            )
-        usable = ["exact"] if self._law else []
+        usable = ["exact"] * bool(self._law) + ["fourier"] * has_transform(diffusion)
         if not equation.stated.jumps:
             is_scalar = diffusion.size == 1 and expansions.is_smooth(equation)
             is_reducible = is_scalar and not depends_on(equation.stated.diffusion.parts, [TIME])

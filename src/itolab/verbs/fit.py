@@ -41,15 +41,17 @@ def fit(
     x : the values: an array, a pandas series or table, a dict of columns by state, or `Paths`. A list of these
         is several independent series. NaN is a gap, which lengthens the step across it.
     t, dt : the times or dates, or their even spacing. With neither, the index of ``x`` gives them.
-    method : for an SDE, ``"exact"``, ``"ait-sahalia"``, ``"moments"``, ``"kessler"``, ``"shoji-ozaki"``,
-        ``"euler"``, ``"girsanov"``, ``"kalman"`` or ``"particle"``. Without it, the most accurate that applies.
+    method : for an SDE, ``"exact"``, ``"fourier"``, ``"ait-sahalia"``, ``"moments"``, ``"kessler"``,
+        ``"shoji-ozaki"``, ``"euler"``, ``"girsanov"``, ``"kalman"``, ``"extended"`` or ``"particle"``. Without it,
+        the most accurate that applies.
     fixed : values to hold, by name; or the names of parameters that keep the model's values.
     noise : the standard deviation of the measurement error: a number, one for each value or column, or ``"fit"``.
     prior : SciPy distributions by parameter. The estimates are then the posterior's mode.
     time_unit : what dates are counted in, such as ``"day"``; by default years of 365.25 days.
     by : for one long table of several series, a label for the series of each row.
     observe : the states that the columns measure: names, or for a linear model a matrix.
-    x0, t0 : the start of a state that is not observed exactly, as for `loglik`.
+    x0, t0 : the start of a state that is not observed exactly, as for `loglik`. In a nonlinear model, ``"fit"``
+        estimates the first values of the hidden states.
     exact : for a CTMC, the states whose times of entry are known exactly; True if all are.
     particles : how many the particle filter has, rounded up to a power of two.
     rng : a seed or a NumPy generator, for the particle filter.

@@ -1,0 +1,68 @@
+"""The density of a step with jumps of any law."""
+
+import numpy as np
+import pytest
+from checks import SIGMAS
+from scipy import integrate, stats
+
+import itolab as il
+
+KOU = {"mu": 0.05, "sigma": 0.2, "lam": 12.0, "p": 0.4, "eta1": 25.0, "eta2": 18.0}
+
+
+def kou_loglik(prices, h, mu, sigma, lam, p, eta1, eta2):
+    """From the characteristic function in closed form."""
+    trend = mu - lam * (p / (eta1 - 1) - (1 - p) / (eta2 + 1)) - sigma**2 / 2
+    w = np.linspace(0, 9 / (sigma * h**0.5), 1500)
+    jump = p * eta1 / (eta1 - 1j * w) + (1 - p) * eta2 / (eta2 + 1j * w)
+    transform = np.exp(h * (1j * w * trend - (sigma * w) ** 2 / 2 + lam * (jump - 1)))
+    waves = np.exp(-1j * np.outer(np.diff(np.log(prices)), w))
+    return np.log(integrate.trapezoid((waves * transform).real, w) / np.pi / prices[1:]).sum()
+
+
+def prices_of(model, t):
+    return il.simulate(model, t, x0=100, rng=1).x[0]
+
+
+def test_kous_estimates_are_the_peak_of_his_likelihood_with_its_curvature():
+    prices = prices_of(il.models.Kou(**KOU), np.arange(600) / 252)
+    fit = il.fit(il.models.Kou(), prices, dt=1 / 252)
+    top = kou_loglik(prices, 1 / 252, **fit.params)
+    assert (fit.method, fit.loglik) == ("fourier", pytest.approx(top, abs=2e-3))
+    for name, row in zip(fit.free, fit.covariance, strict=True):
+        assert abs(fit.params[name] - KOU[name]) < SIGMAS * fit.stderr[name]
+        move = dict(zip(fit.free, 0.05 * row / fit.stderr[name], strict=True))
+        up, down = (
+            kou_loglik(prices, 1 / 252, **{k: fit.params[k] + side * move[k] for k in move})
+            for side in (1, -1)
+        )
+        assert abs(up - down) / 0.1 < 0.01
+        assert (2 * top - up - down) / 0.05**2 == pytest.approx(1, rel=0.02)
+
+
+def test_normal_jumps_at_uneven_times_meet_mertons_series():
+    model, t = il.models.Merton(0.05, 0.2, 8.0, -0.05, 0.08), np.cumsum([1, 1, 1, 1, 3, 30] * 40) / 365
+    prices = prices_of(model, t)
+    exact, found = (il.loglik(model, prices, t, method=name, gradient=True) for name in ("exact", "fourier"))
+    assert found == pytest.approx(exact, abs=1e-3)
+    assert found.gradient == pytest.approx(exact.gradient, rel=1e-3, abs=1e-3)
+    exact, found = (
+        il.fit(model, prices, t, method=name, fixed=["jump_std"]) for name in ("exact", "fourier")
+    )
+    assert found.residuals.u == pytest.approx(exact.residuals.u, abs=1e-4)
+
+
+def test_two_sizes_whose_chance_is_fitted():
+    """The jumps stand far out of the noise and seldom meet, so the estimate is all but the binomial one."""
+    model = il.SDE.parse("dX = s*dW + dN", jumps=il.Jumps(0.02, "uniform", "where(z < p, 1, -1.3)"))
+    x = il.simulate(model, np.arange(4000), x0=0, params={"s": 0.05, "p": 0.3}, rng=1).x[0]
+    up, count = (np.diff(x) > 0.5).sum(), (abs(np.diff(x)) > 0.5).sum()
+    fit = il.fit(model, x, dt=1)
+    assert fit.params["p"] == pytest.approx(up / count, abs=0.02)
+    assert fit.stderr["p"] == pytest.approx(stats.bernoulli(up / count).std() / count**0.5, rel=0.05)
+
+
+def test_a_move_that_rounding_hides_is_named():
+    model = il.SDE.parse("dX = 0.1*dW + dN", jumps=il.Jumps(1.0, "exponential"))
+    with pytest.warns(il.AccuracyWarning, match="can hardly give -5 at row 2"):
+        il.loglik(model, [0, 0.1, -5], dt=1)
