@@ -230,7 +230,7 @@ def test_rough_bergomi_knows_the_bias_of_its_steps(monkeypatch):
 def test_a_rough_bergomi_price_spends_little_on_its_bias():
     e = il.expect(BERGOMI, "max(S - 1, 0)", 1, x0=1, tol=7e-4, rng=1)
     assert_near(e, 0.07895, 7e-4)
-    assert sum(level.paths * level.steps for level in e.levels) < 2 * e.paths * e.steps
+    assert sum(level.paths / level.dt for level in e.levels) < 2 * e.paths / e.dt
 
 
 def test_the_command_line_has_the_fractional_models(capsys):

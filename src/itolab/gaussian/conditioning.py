@@ -73,7 +73,7 @@ def condition_gaussian(
         return KalmanPosterior(earlier.prior, earlier.prior.system(np.vstack([old, new])), data, threads)
     prior, data = _prior(earlier.prior if earlier else process, params, observe), read_column(y, t, dt, noise)
     data = earlier.data.joined(data) if earlier else data.copied()
-    system = prior.system(method, len(data), float(centred(prior, data).noise.min()))
+    system = prior.system(method, len(data), centred(prior, data).least_noise)
     return DensePosterior(prior, data) if system is None else KalmanPosterior(prior, system, data, threads)
 
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from itolab.gaussian.system import System, layout_of, packed
+from itolab.gaussian.system import System, layout_of
 
 MOST_STATES = 512
 _ORDERS = (6, 12, 18, 24, 30)
+_FIRST = np.eye(3)[0]
 
 
 class Block(NamedTuple):
@@ -87,12 +88,21 @@ class Form(NamedTuple):
 
     def system(self) -> System:
         form = self if self.blocks else constant(0.0)
-        layout = layout_of(*[len(block.seen) for block in form.blocks])
-        drift, noise, covariance, growth = form.matrices()
-        rates = np.concatenate(
-            [packed(drift, layout), packed(noise, layout), np.zeros((len(layout), 1))], axis=1
+        layout, first = layout_of(*[len(block.seen) for block in form.blocks]), 0
+        d, w = len(layout), int(layout[0, 2])
+        rates, seen, covariance, growth = (
+            np.zeros((d, 2 * w + 1)),
+            np.empty((1, d)),
+            np.zeros((d, d)),
+            np.zeros((d, d)),
         )
-        seen = np.concatenate([block.seen for block in form.blocks])[None]
+        for block in form.blocks:
+            size = len(block.seen)
+            own = slice(first, first := first + size)
+            rates[own, :size], rates[own, w : w + size] = block.drift, block.noise
+            seen[0, own], covariance[own, own] = block.seen, block.covariance
+            if block.accumulates:
+                growth[own, own] = block.noise
         start = functools.partial(_start, covariance, growth)
         return System(layout, rates, seen, start, error=self.error and self.error / self.variance)
 
@@ -102,8 +112,8 @@ def _start(covariance: np.ndarray, growth: np.ndarray, time: float) -> tuple[np.
 
 
 def _single(drift: Any, noise: Any, covariance: Any, **more: Any) -> Form:
-    drift = np.asarray(drift)
-    return Form((Block(drift, np.asarray(noise), np.asarray(covariance), np.eye(len(drift))[0], **more),))
+    seen = _FIRST[: len(drift)]
+    return Form((Block(np.asarray(drift), np.asarray(noise), np.asarray(covariance), seen, **more),))
 
 
 def constant(variance: Any) -> Form:
@@ -116,14 +126,12 @@ def brownian(variance: Any) -> Form:
 
 # For a rate and a variance of 1: the drift, the noise's rate and the stationary covariance.
 _MATERN = {
-    1: np.array([[[-1.0]], [[2]], [[1]]]),
-    2: np.array([[[0, 1.0], [-1, -2]], [[0, 0], [0, 4]], [[1, 0], [0, 1]]]),
-    3: np.array(
-        [
-            [[0, 1, 0], [0, 0, 1], [-1, -3, -3]],
-            [[0, 0, 0], [0, 0, 0], [0, 0, 16 / 3]],
-            [[1, 0, -1 / 3], [0, 1 / 3, 0], [-1 / 3, 0, 1]],
-        ]
+    1: (np.array([[-1.0]]), np.array([[2.0]]), np.eye(1)),
+    2: (np.array([[0, 1.0], [-1, -2]]), np.diag([0, 4.0]), np.eye(2)),
+    3: (
+        np.array([[0, 1.0, 0], [0, 0, 1], [-1, -3, -3]]),
+        np.diag([0, 0, 16 / 3]),
+        np.array([[1, 0, -1 / 3], [0, 1 / 3, 0], [-1 / 3, 0, 1]]),
     ),
 }
 

@@ -82,6 +82,11 @@ def _traced(
     return np.broadcast_to(values, arrays[0].size).reshape(arrays[0].shape)
 
 
+def is_nonzero(values: Any) -> bool:
+    """`numpy.any`, without its microseconds for one number."""
+    return bool(values.any() if isinstance(values, np.ndarray) else values)
+
+
 def number_or_function(value: Any, name: str) -> Any:
     return value if callable(value) else real_number(value, f"{name}, if it is no function of time,")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 from itolab.core.checks import positive_number, real_array, real_number
 from itolab.core.process import Process
 from itolab.gaussian import forms
-from itolab.gaussian.functions import central_difference, elementwise
+from itolab.gaussian.functions import central_difference, elementwise, is_nonzero
 from itolab.sde.parameters import own_spelling, wanted_by
 
 if TYPE_CHECKING:
@@ -35,6 +34,9 @@ class Kernel(Process):
     is_stationary = True
     is_trusted = True
     """Whether it is positive semidefinite by construction."""
+
+    is_approximated = False
+    """Whether its `form` depends on the tolerance."""
 
     __array_ufunc__: ClassVar[None] = None
     _values: dict[str, Any]
@@ -117,8 +119,8 @@ class Kernel(Process):
 
     def with_values(self, values: Iterator[Any]) -> Self:
         """With the next values, in the order of `params`."""
-        kernel = copy.copy(self)
-        kernel._values = {name: next(values) for name in self._values}
+        kernel = object.__new__(type(self))  # several times quicker than copy.copy
+        vars(kernel).update(vars(self), _values={name: next(values) for name in self._values})
         return kernel
 
     def nudged(self, number: int) -> Self:
@@ -215,7 +217,8 @@ class Function(Kernel):
 
 class _Pair(Kernel):
     def __init__(self, left: Kernel, right: Kernel) -> None:
-        self._left, self._right, self._terms = left, right, left.terms + right.terms
+        vars(self).update(_left=left, _right=right, _terms=left.terms + right.terms)
+        vars(self).update(is_approximated=left.is_approximated or right.is_approximated)
         if len(self._terms) > _MOST_TERMS:
             raise ValueError(
                 f"a kernel may have {_MOST_TERMS} terms, and this has more; write it as one function"
@@ -278,7 +281,7 @@ class Product(_Pair):
         left, right = self._left.white(t), self._right.white(t)
         total = left * right
         for white, other in (left, self._right), (right, self._left):
-            if np.any(white):
+            if is_nonzero(white):
                 total = total + white * other.shared(t, t)
         return total
 

@@ -70,6 +70,8 @@ class Matern52(_Matern):
 class SquaredExponential(Kernel):
     """``sigma² exp(-r²/(2 lengthscale²))``. Paths have every derivative."""
 
+    is_approximated = True
+
     def __init__(self, sigma: float = 1.0, lengthscale: float = 1.0) -> None:
         self._set(sigma=sigma, lengthscale=lengthscale)
 
@@ -82,6 +84,8 @@ class SquaredExponential(Kernel):
 
 class Periodic(Kernel):
     """``sigma² exp(-2 sin²(π r/period)/lengthscale²)``. The length scale is in radians of the cycle."""
+
+    is_approximated = True
 
     def __init__(self, sigma: float = 1.0, lengthscale: float = 1.0, period: float = 1.0) -> None:
         self._set(sigma=sigma, lengthscale=lengthscale, period=period)

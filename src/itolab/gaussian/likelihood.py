@@ -12,7 +12,7 @@ import numpy as np
 
 from itolab.core.loglik import LogLikelihood
 from itolab.gaussian.filtering import Filter, Trace
-from itolab.gaussian.functions import central_difference
+from itolab.gaussian.functions import central_difference, is_nonzero
 from itolab.gaussian.kernel import IMAGINARY_STEP, Kernel
 from itolab.gaussian.last_digits import determined
 from itolab.gaussian.linear_sde import LinearSDE, rates_with_slopes, stationary_derivative
@@ -24,8 +24,8 @@ from itolab.gaussian.system import unpacked
 def centred(process: GaussianProcess, data: Observations) -> Observations:
     """The data less the mean, with the kernel's white noise counted as theirs."""
     offset, white = process.offset(data.t), process.white(data.t)
-    changes = {"y": data.y - offset} if np.any(offset) else {}
-    changes |= {"noise": data.noise + white} if np.any(white) else {}
+    changes = {"y": data.y - offset} if is_nonzero(offset) else {}
+    changes |= {"noise": data.noise + white} if is_nonzero(white) else {}
     return data.replace(offset=offset, **changes) if changes else data
 
 
@@ -47,7 +47,7 @@ class KernelLikelihood:
     ) -> None:
         self.process, self.data, self.threads, self.params = process, data, threads, process.params
         self._centred = own = centred(process, data)
-        self._system = process.system(method, len(data), float(own.noise.min()))
+        self._system = process.system(method, len(data), own.least_noise)
         if self._system is None:
             from itolab.gaussian.dense import check_kernel
 
@@ -64,7 +64,7 @@ class KernelLikelihood:
             process = process.with_parts(kernel, params.get("mean", process.level))
             data = data if noise is None else data.with_noise(noise)
             own = centred(process, data)
-            system = system and process.system("kalman", len(data), float(own.noise.min()))
+            system = system and process.system("kalman", len(data), own.least_noise)
         found: Any
         if system is None:
             from itolab.gaussian.dense import Dense
@@ -94,7 +94,7 @@ def _kalman_slopes(process: GaussianProcess, found: Filter) -> tuple[np.ndarray,
     pulls = found.derivatives()
     drift, noise = unpacked(pulls.rates[:, :w], layout), unpacked(pulls.rates[:, w:-1], layout)
     weights = np.array([drift, noise, pulls.covariance, pulls.covariance * found.first])
-    tolerance = process.tolerance(float(found.data.noise.min()))
+    tolerance = process.tolerance(found.data.least_noise)
     for k in range(len(slopes)):
         form = kernel.nudged(k).form(tolerance)
         if form and form.blocks:
@@ -103,7 +103,7 @@ def _kalman_slopes(process: GaussianProcess, found: Filter) -> tuple[np.ndarray,
 
 
 def _white_slopes(kernel: Kernel, t: np.ndarray, by_variance: np.ndarray) -> Any:
-    if not np.any(kernel.white(t[:1])) and not np.any(kernel.white(t[-1:])):
+    if not is_nonzero(kernel.white(t[:1])) and not is_nonzero(kernel.white(t[-1:])):
         return 0.0
 
     def total(other: Kernel) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,10 @@ class Observations:
         other = object.__new__(Observations)  # several times quicker than dataclasses.replace
         vars(other).update(vars(self), **changes)
         return other
+
+    @property
+    def least_noise(self) -> float:
+        return float(self.noise[0] if len(self.noise) == 1 else self.noise.min())
 
     def pick(self, rows: slice | np.ndarray) -> Observations:
         noise, channel = (part[rows] if len(part) > 1 else part for part in (self.noise, self.channel))
@@ -123,7 +128,7 @@ def read_observations(y: Any, t: Any, dt: float | None, noise: Any) -> Observati
     if given is None:
         return data
     used = given if places is None else given.ravel()[places]
-    if not used.min() >= 0:
+    if not (used.min() if used.ndim else float(used)) >= 0:
         k = int(np.argmin(np.ravel(used) >= 0))
         where = "" if places is None else f" at t = {times[k]:.15g}"
         raise ValueError(
@@ -145,6 +150,8 @@ def with_gaps(value: Any, name: str) -> tuple[np.ndarray, bool]:
         value = value.to_numpy(na_value=np.nan) if np.any(value.isna().to_numpy()) else value.to_numpy()
     elif hasattr(value, "filled"):
         value = value.astype(float).filled(np.nan)
+    if isinstance(value, float) and math.isfinite(value):
+        return np.array(value), False
     try:
         array = np.asarray(value)
     except ValueError:
@@ -155,10 +162,14 @@ def with_gaps(value: Any, name: str) -> tuple[np.ndarray, bool]:
     if array.dtype.kind != "f" or not array.size:
         return real_array(array, name), False
     array = array.astype(float, copy=False)
-    if np.isfinite(array).all():
+    if _all(np.isfinite(array)):
         return array, False
     real_array(np.where(np.isnan(array), 0, array), name)
     return array, True
+
+
+def _all(truths: np.ndarray) -> bool:
+    return np.count_nonzero(truths) == truths.size  # a third of the time of .all(), on a short series
 
 
 def _times(t: Any, dt: float | None, count: int) -> tuple[np.ndarray, bool]:
@@ -167,7 +178,13 @@ def _times(t: Any, dt: float | None, count: int) -> tuple[np.ndarray, bool]:
     if t is None:
         return np.arange(count) * positive_number(dt, "dt"), True
     is_plain = isinstance(t, np.ndarray) and t.dtype == float and t.ndim == 1 and len(t) > 1
-    if is_plain and type(t) is np.ndarray and np.isfinite(t[[0, -1]]).all() and (t[1:] >= t[:-1]).all():
+    if (
+        is_plain
+        and type(t) is np.ndarray
+        and math.isfinite(t[0])
+        and math.isfinite(t[-1])
+        and _all(t[1:] >= t[:-1])
+    ):
         return t, True
     times = np.atleast_1d(read_times(t))
     return times, bool((times[1:] >= times[:-1]).all())

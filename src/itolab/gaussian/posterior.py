@@ -208,16 +208,17 @@ class KalmanPosterior(Posterior):
     def _covariance(self, s: np.ndarray, t: np.ndarray | None) -> np.ndarray:
         times, places = np.unique(s if t is None else np.append(s, t), return_inverse=True)
         self._offset(times)
-        rows, columns = places[: len(s)], places if t is None else places[len(s) :]
-        result, chain = (
-            np.empty((len(rows), len(columns), *2 * [len(self.shown)])),
-            self._chain(times, 1),
-        )
+        rows, columns = (places, places) if t is None else (places[: len(s)], places[len(s) :])
+        chain, shown = self._chain(times, 1), self.shown
+        if len(shown) == 1:
+            result = chain.covariance(shown[0], shown[0], rows, columns)
+            if t is None:
+                result[np.diag_indices(len(s))] += self.white(s)
+            return result
+        result = np.empty((len(rows), len(columns), len(shown), len(shown)))
         for i, j in np.ndindex(result.shape[2:]):
-            result[:, :, i, j] = chain.covariance(self.shown[i], self.shown[j], rows, columns)
-        if t is None:
-            result[np.arange(len(s)), np.arange(len(s)), 0, 0] += self.white(s)
-        return result if len(self.shown) > 1 else result[:, :, 0, 0]
+            result[:, :, i, j] = chain.covariance(shown[i], shown[j], rows, columns)
+        return result
 
     def laws(self, t: np.ndarray) -> tuple[list[Distribution], str, float]:
         if len(self.shown) == 1:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -80,8 +79,8 @@ class GaussianProcess(Moments):
         return self.with_parts(self.kernel.with_params(new), level)
 
     def with_parts(self, kernel: Kernel, level: Any) -> Self:
-        process = copy.copy(self)
-        vars(process).update(kernel=kernel, level=level)
+        process = object.__new__(type(self))
+        vars(process).update(vars(self), kernel=kernel, level=level)
         return process
 
     def describe(self) -> str:
@@ -146,6 +145,8 @@ class GaussianProcess(Moments):
 
     def tolerance(self, noise: float) -> float:
         """What an approximate form should reach, beside measurement noise of this variance."""
+        if not self.kernel.is_approximated:
+            return APPROXIMATION
         known = [term for term in self.kernel.terms if term.is_trusted and term.is_stationary]
         variance = (
             float(self.kernel.shared(np.zeros(1), np.zeros(1))[0]) if known and self.kernel.is_trusted else 0

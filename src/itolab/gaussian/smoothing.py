@@ -40,8 +40,10 @@ class Chain(NamedTuple):
         later = self._onwards(left, right, rows, columns)
         is_mirror = rows is columns and np.array_equal(left, right)
         earlier = (later if is_mirror else self._onwards(right, left, columns, rows)).T
-        diffuse = (left @ self.loadings[rows]) @ (right @ self.loadings[columns]).T
-        return np.where(rows[:, None] >= columns, later, earlier) + diffuse
+        np.copyto(later, earlier, where=rows[:, None] < columns)
+        if self.loadings.shape[2]:
+            later += (left @ self.loadings[rows]) @ (right @ self.loadings[columns]).T
+        return later
 
     def _onwards(
         self, left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray
@@ -52,7 +54,8 @@ class Chain(NamedTuple):
         joint.spread(
             self.transfers, self.filtered[starts] @ right, starts, left @ self.leads[ends], ends, result
         )
-        return result[np.ix_(row_places, places)]
+        is_in_order = np.array_equal(ends, rows) and np.array_equal(starts, columns)
+        return result if is_in_order else result[np.ix_(row_places, places)]
 
     def steps(self, layout: Any) -> np.ndarray:
         """``[A | S]`` at each time, such that the departures from the means follow ``x' = A x + S z``."""
