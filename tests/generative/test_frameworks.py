@@ -263,3 +263,21 @@ def test_under_jit_a_long_run_is_right_and_its_gradient_needs_little_memory():
 def test_bad_input_is_named(xp, model, options, error, message):
     with pytest.raises(error, match=message):
         il.simulate(model, 10, x0=array(xp, np.full((3, 2), 3)), dt=1, rng=1, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_jax_noise_is_threefry_made_normal(dtype):
+    from jax.extend.random import threefry_2x32
+    from scipy import stats
+
+    from itolab.engine.threefry import normals, threefry
+
+    key, counters = np.uint32([0x13198A2E, 0x03707344]), np.uint32([[0x243F6A88, 5], [0x85A308D3, 2**32 - 1]])
+    assert np.array_equal(threefry(jnp.asarray(key), *counters), threefry_2x32(key, counters))
+    with jax.enable_x64(dtype == "float64"):
+        z = np.array([normals(key, number, (100_001,), np.dtype(dtype)) for number in (0, 1)])
+    assert z.dtype == dtype
+    assert stats.kstest(z.ravel(), "norm").pvalue > 1e-3
+    halves = [*z[:, :50_000], *z[:, 50_001:]]
+    for values in halves, np.square(halves):
+        assert np.abs(np.corrcoef(values) - np.eye(4)).max() < 4 / 50_000**0.5

@@ -52,7 +52,8 @@ class TorchFramework(Framework):
         return value.to(self.dtype(kind))
 
     def array(self, value: Any) -> Array:
-        return self.xp.asarray(value, self._real)
+        is_ready = type(value) is torch.Tensor and value.dtype is self._real and value.device == self._device
+        return value if is_ready else self.xp.asarray(value, self._real)
 
     def known(self, value: Array) -> np.ndarray:
         return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)

@@ -12,6 +12,7 @@ from itolab.engine.arrays import for_arrays
 from itolab.engine.frameworks import Advance, Array, Framework
 from itolab.engine.lowering import draw_inline
 from itolab.engine.program import STEP, STEPS, Program
+from itolab.engine.threefry import normals
 from itolab.expr.evaluate import Backend, Evaluator
 from itolab.expr.nodes import REAL_KINDS, Kind
 from itolab.random.philox import LANE, key_arguments
@@ -71,14 +72,13 @@ class JaxFramework(Jax, Framework):
         return rng if isinstance(rng, jax.Array) else resolve_seed(rng)
 
     def noise(self, seed: Any) -> Callable[[Any, tuple[int, ...]], Array]:
-        key = seed
         if not isinstance(seed, jax.Array):
-            key = jax.random.wrap_key_data(
-                np.array(divmod(derive_key(seed), 2**32), np.uint32), impl="threefry2x32"
-            )
-        elif not seed.ndim and jnp.issubdtype(seed.dtype, jnp.integer):
-            key = jax.random.key(seed)
-        return lambda number, shape: jax.random.normal(jax.random.fold_in(key, number), shape, self._real)
+            words: Array = np.array(divmod(derive_key(seed), 2**32), np.uint32)
+        else:
+            key = jax.random.key(seed) if not seed.ndim and jnp.issubdtype(seed.dtype, jnp.integer) else seed
+            if (words := jax.random.key_data(key)).shape != (2,):
+                words = jax.random.bits(key, (2,), np.uint32)
+        return lambda number, shape: normals(words, number, tuple(shape), self._real)
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.jit(function)

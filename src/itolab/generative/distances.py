@@ -1,13 +1,23 @@
 """How far two samples are from each other. Compare with the distance between two halves of the data."""
 
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from itolab.core.checks import positive_integer, positive_number, real_array
 from itolab.engine.frameworks import framework_of, library_of
+from itolab.engine.ordered import in_order
+from itolab.engine.threads import available_threads
 
-_BLOCK = 1024
+_BLOCK, _IN_CACHE = 1024, 2**16
+
+
+def _summed(term: Callable[[Any, Any], float], items: Sequence[Any]) -> float:
+    """On threads, in an order that does not depend on them."""
+    return sum(in_order(term, items, min(available_threads(), -(-len(items) // 4)), lambda _: None))
 
 
 def _rows(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -35,7 +45,16 @@ def sliced_wasserstein(x: Any, y: Any, *, directions: int = 256, rng: Any = 0) -
     levels = np.union1d(np.arange(len(a) + 1) / len(a), np.arange(len(b) + 1) / len(b))
     middles, widths = (levels[1:] + levels[:-1]) / 2, np.diff(levels)
     i, j = (np.minimum((middles * len(s)).astype(int), len(s) - 1) for s in (a, b))
-    return float(np.mean([(np.sort(a @ e)[i] - np.sort(b @ e)[j]) ** 2 @ widths for e in axes]) ** 0.5)
+    count, columns = max(1, a.shape[1] // 4, _IN_CACHE // len(levels)), (a.T.copy(), b.T.copy())
+    # For few components, BLAS's own threads would only get in the way of these.
+    product: Any = np.matmul if a.shape[1] > 16 else functools.partial(np.einsum, "ij,jk")
+
+    def total(first: int, _: Any) -> float:
+        p, q = (np.sort(product(axes[first : first + count], s)) for s in columns)
+        gaps = p - q if len(a) == len(b) else p.take(i, axis=1) - q.take(j, axis=1)
+        return float(np.einsum("ij,ij,j", gaps, gaps, widths))
+
+    return math.sqrt(_summed(total, range(0, len(axes), count)) / len(axes))
 
 
 def mmd(x: Any, y: Any, *, bandwidth: float | None = None) -> float:
@@ -54,9 +73,20 @@ def mmd(x: Any, y: Any, *, bandwidth: float | None = None) -> float:
     else:
         widths = np.array([positive_number(bandwidth, "bandwidth")])
 
-    def mean_kernel(p: np.ndarray, q: np.ndarray) -> float:
-        blocks = (cdist(p[k : k + _BLOCK], q, "sqeuclidean") for k in range(0, len(p), _BLOCK))
-        total = sum(np.exp(np.maximum(r / (-2 * w * w), -100)).sum() for r in blocks for w in widths)
-        return total / (len(p) * len(q) * len(widths))
+    # With signed weights, the square is one sum over all pairs, and those below the diagonal mirror those above.
+    points, weights = np.concatenate([a, b]), np.repeat([1 / len(a), -1 / len(b)], [len(a), len(b)])
+    side = math.isqrt(_IN_CACHE)
 
-    return float(max(mean_kernel(a, a) + mean_kernel(b, b) - 2 * mean_kernel(a, b), 0) ** 0.5)
+    def strip(first: int, _: Any) -> float:
+        rows, total = slice(first, first + side), 0.0
+        for start in range(first, len(points), side):
+            columns = slice(start, start + side)
+            squares = cdist(points[rows], points[columns], "sqeuclidean")
+            for width in widths:
+                kernel = np.maximum(squares * (-0.5 / width**2), -100)
+                total += (1 + (start > first)) * (
+                    weights[rows] @ np.exp(kernel, out=kernel) @ weights[columns]
+                )
+        return total
+
+    return math.sqrt(max(_summed(strip, range(0, len(points), side)), 0) / len(widths))

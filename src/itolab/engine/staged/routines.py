@@ -109,4 +109,5 @@ def _stand_in(name: str, kind: Any) -> Any:
         )
     sizes = View(_field(name, 2), INT, 1, (0,))
     shape = (sizes[0], *axes) if isinstance(axes, tuple) else tuple(sizes[k] for k in range(axes))
-    return (Words if dtype == np.uint32 else View)(_field(name, 0), *_ELEMENTS[dtype], shape)
+    element, count = _ELEMENTS[dtype]
+    return (Words if dtype == np.uint32 else View)(_field(name, 0), element, count, shape)

@@ -111,7 +111,7 @@ class _Generator(Learner):
         if self._own_network is None:
             sizes = [x.size, *[self._width(x.size)] * self.depth, x.size]
             return Perceptron(sizes, generator, timed=True, labels=classes, gate=True, sharpness=2.0)
-        inputs = [jnp.float32(0.5), jnp.zeros(x.shape, "float32"), *([jnp.int32(0)] if classes else [])]
+        inputs = [np.float32(0.5), np.zeros(x.shape, "f4"), *([np.int32(0)] if classes else [])]
         check_network(self._own_network, "network", [x.shape], *inputs)
         return self._own_network
 

@@ -43,6 +43,11 @@ class StepCheck:
         return math.prod(self.shape[1:])
 
     @property
+    def least(self) -> float:
+        """The size of the smallest mode that could matter."""
+        return least_unstable(self.grid, is_real=not 1 < self.size <= DENSE_SIZE)
+
+    @property
     def rows(self) -> np.ndarray:
         return np.unique(np.linspace(0, self.shape[0] - 1, _ROWS).astype(int))
 
@@ -77,8 +82,7 @@ class StepCheck:
         """From ``(..., looks, rows, entries)``: whole Jacobians, or for a large model their largest modes."""
         modes = np.array(slopes, float)
         if self.size <= DENSE_SIZE:
-            least = least_unstable(self.grid, is_real=self.size == 1)
-            modes = all_modes(modes.reshape(-1, self.size**2), self.size, least).reshape(
+            modes = all_modes(modes.reshape(-1, self.size**2), self.size, self.least).reshape(
                 *modes.shape[:-1], -1
             )
             # What is left of an undamped mode's real part is the differences' error.
@@ -124,7 +128,7 @@ class StepCheck:
         def around(points: np.ndarray) -> np.ndarray:
             product = self.product(np, drift, points, width)
             if self.size > DENSE_SIZE:
-                return largest_mode(product, points.shape, least_unstable(self.grid, is_real=True))
+                return largest_mode(product, points.shape, self.least)
             return np.hstack([product(e) for e in np.eye(self.size)])
 
         with np.errstate(all="ignore"):

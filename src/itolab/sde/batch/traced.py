@@ -10,7 +10,7 @@ import numpy as np
 from itolab.core.errors import AccuracyWarning, DivergenceError, warn
 from itolab.engine.frameworks import Array
 from itolab.sde.batch.stability import WIDTHS, StepCheck
-from itolab.sde.stability import DENSE_SIZE, least_unstable
+from itolab.sde.stability import DENSE_SIZE
 
 _ITERATIONS = 24
 
@@ -35,22 +35,26 @@ def verdict(check: StepCheck, end: Array, watch: Callable[[np.ndarray], Array]) 
             return False
         return True
 
-    def looked(_: tuple[Array, Array]) -> tuple[Array, Array]:
+    def looked() -> Array:
         seen, aheads = (array(check.times), watch(check.kept).swapaxes(0, 1)), check.aheads(is_hint=False)
         slopes = jax.lax.map(
             lambda width: jax.lax.map(lambda row: _slopes(check, row[0], row[1], width, aheads), seen),
             array(WIDTHS),
         )
-        return jnp.array(False), _asked(is_stable, slopes)
+        return _asked(is_stable, slopes)
 
     array = check.stepper.framework.array
     failed = (~jnp.isfinite(end).reshape(len(end), -1).all(axis=1)).sum()
-    hint = _asked(
-        has_hint, _slopes(check, array(check.times[-1]), end, 1, check.aheads(is_hint=True)), failed
-    )
-    # Under vmap, both sides of a cond would always run.
-    is_sound = jax.lax.while_loop(lambda state: state[0], looked, (hint, jnp.array(True)))[1]
-    return jnp.where(is_sound, array(1), jnp.nan)
+    last = _slopes(check, array(check.times[-1]), end, 1, check.aheads(is_hint=True))
+    is_gentle = jnp.linalg.norm(last, axis=-1).max() <= check.least  # no mode exceeds that norm
+    hint = _only_if((failed > 0) | ~is_gentle, lambda: _asked(has_hint, last, failed))
+    return jnp.where(_only_if(hint, lambda: ~looked()), jnp.nan, array(1))
+
+
+def _only_if(condition: Array, answer: Callable[[], Array]) -> Array:
+    """Otherwise false. Under vmap, a cond would always work out the answer."""
+    no = jnp.array(False)
+    return jax.lax.while_loop(lambda state: state[0], lambda _: (no, answer()), (condition, no))[1]
 
 
 def _asked(question: Callable[..., bool], *values: Array) -> Array:
@@ -67,7 +71,6 @@ def _slopes(check: StepCheck, t: Array, x: Array, width: Array, aheads: np.ndarr
         jax.lax.stop_gradient(x).reshape(len(x), -1),
         check.rows,
     )
-    least = least_unstable(check.grid, is_real=True)
 
     def drift(points: Array) -> Array:
         value = check.stepper.functions.drift(t, states.at[rows].set(points).reshape(x.shape))
@@ -79,7 +82,7 @@ def _slopes(check: StepCheck, t: Array, x: Array, width: Array, aheads: np.ndarr
         return state[0] + 1, image, (image * vector).sum(axis=1, keepdims=True)
 
     def is_open(state: tuple[Array, ...]) -> Array:
-        is_steep = 4 * jnp.linalg.norm(state[1], axis=1).max() > least
+        is_steep = 4 * jnp.linalg.norm(state[1], axis=1).max() > check.least
         return (state[0] < 3) | (is_steep & (state[0] < _ITERATIONS))
 
     def around(ahead: Array) -> Array:
