@@ -13,7 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import itolab as il
-from itolab.io.series import from_pandas
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 NAN = np.nan
@@ -322,20 +321,6 @@ def test_the_result_reports_pickles_and_plots():
     ax = series.plot(Figure().subplots())
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("date", "rate")
     assert_equal(ax.lines[0].get_ydata(), np.asarray(series))
-
-
-def test_pandas_indexes():
-    days = pd.to_datetime(["2024-03-31", "2024-03-30"]).tz_localize("Europe/Berlin") + pd.Timedelta("12h")
-    assert_equal(from_pandas(pd.Series([1, 2], days.tz_convert("UTC")), "hours").t, [0, 24])
-    assert_equal(
-        from_pandas(pd.Series([1, 2], pd.period_range("2024-02", periods=2, freq="M"))).t, [0, 29 / 365.25]
-    )
-    assert_equal(from_pandas(pd.Series([1, 2], pd.to_timedelta([1, 3], "min")), "seconds").t, [0, 120])
-    assert_equal(from_pandas(pd.Series([1, NAN, 3]).dropna()).t, [0, 2])
-    frame = from_pandas(pd.DataFrame({"a": pd.array([1, None]), "b": [2.0, 3.0]}))
-    assert (frame.t, frame.columns, frame.gaps) == (None, ("a", "b"), 1)
-    with pytest.raises(TypeError, match="to_datetime"):
-        from_pandas(pd.Series([1, 2], ["01/02/2024", "01/03/2024"]))
 
 
 def test_reading_loads_only_pandas():

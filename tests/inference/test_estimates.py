@@ -166,6 +166,25 @@ def test_noisy_data_agree_with_statsmodels():
     assert peer.score(own) * own == pytest.approx(0, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("model", "rate"),
+    [
+        (il.models.Vasicek(), 1.0),
+        (il.models.Vasicek(), 1e-3),
+        (il.GaussianProcess(il.kernels.Matern32()), 1.0),
+    ],
+)
+def test_many_short_noisy_series_stay_independent(model, rate):
+    generator, truth = np.random.default_rng(0), il.models.Vasicek(rate, 2.0, 0.5)
+    x0 = il.PerPath(2 + 0.5 / (2 * rate) ** 0.5 * generator.normal(size=45))
+    y = paths(truth, 11, 0.3, x0, 45) + 0.1 * generator.normal(size=(45, 12))
+    fit = il.fit(model, list(y), dt=0.3, noise="fit")
+    apart = [il.loglik(fit.model, own, dt=0.3, noise=fit.params["noise"], gradient=True) for own in y]
+    assert fit.loglik == pytest.approx(sum(apart), abs=1e-6)
+    for name, error in fit.stderr.items():
+        assert abs(sum(part.gradient[name] for part in apart)) * error < 1e-3
+
+
 def test_a_hidden_velocity():
     model = il.SDE.parse("dx = v*dt; dv = (-w^2*x - g*v)*dt + s*dW", w=3, g=0.5, s=1)
     y = paths(model, 1000, 0.1, [0, 0])[0, :, 0] + 0.05 * np.random.default_rng(0).normal(size=1001)

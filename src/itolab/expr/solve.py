@@ -44,6 +44,26 @@ def solve(matrix: Matrix, right: Sequence[Node]) -> list[Node]:
     return solution
 
 
+def cholesky(matrix: Matrix) -> list[list[Node]]:
+    """The lower factor, row by row, each up to its diagonal."""
+    factor: list[list[Node]] = []
+    for i, entries in enumerate(matrix):
+        row: list[Node] = []
+        for j in range(i + 1):
+            rest = entries[j] - ops.total(map(ops.times, row[:j], (row if i == j else factor[j])[:j]))
+            row.append(ops.sqrt(rest) if i == j else ops.times(rest, 1 / factor[j][j]))
+        factor.append(row)
+    return factor
+
+
+def solve_lower(factor: Matrix, right: Sequence[Node]) -> list[Node]:
+    """For a factor as `cholesky` gives it."""
+    solution: list[Node] = []
+    for value, row in zip(right, factor, strict=True):
+        solution.append((value - ops.total(map(ops.times, row, solution))) * (1 / row[-1]))
+    return solution
+
+
 def solve_iteratively(times: Callable[[Tensor], Tensor], right: Tensor, enough: Node) -> Tensor:
     """Van der Vorst's BiCGSTAB, which needs only products with the matrix.
 

@@ -14,7 +14,7 @@ import numpy as np
 from itolab.core.checks import real_number
 from itolab.core.loglik import LogLikelihood
 from itolab.inference.likelihood import Likelihood, Study
-from itolab.inference.sample import Sample, read_sample
+from itolab.inference.sample import Sample, is_missing, read_sample
 from itolab.inference.times import Calendar, are_dates
 from itolab.inference.unknowns import Unknowns, held
 from itolab.markov.chains import FiniteChain, chain_like
@@ -29,10 +29,6 @@ if TYPE_CHECKING:
     from itolab.inference.result import Fit
 
 _MOST_STATES = 1000
-
-
-def _is_missing(label: Any) -> bool:
-    return label is None or type(label).__name__ == "NAType" or bool(label != label)
 
 
 def _distinct(values: Any) -> tuple[list[Any], np.ndarray]:
@@ -69,7 +65,7 @@ def unrestricted(kind: Any, x: Any) -> FiniteChain:
         labels = x.space.labels.tolist()
     else:
         found = dict.fromkeys(
-            label for part in _sequences(x) for label in _distinct(part)[0] if not _is_missing(label)
+            label for part in _sequences(x) for label in _distinct(part)[0] if not is_missing(label)
         )
         labels = [int(label) if isinstance(label, float) and label.is_integer() else label for label in found]
         labels.sort(key=None if len({isinstance(label, str) for label in labels}) == 1 else str)
@@ -120,7 +116,7 @@ def _in_steps(sample: Sample) -> Sample:
 def chain_study(chain: FiniteChain, x: Any, fixed: Any, reading: dict[str, Any], exact: Any) -> Study:
     def positions(values: Any) -> np.ndarray:
         labels, which = _distinct(values)
-        return np.array([np.nan if _is_missing(v) else chain.space.position(v, "x") for v in labels], float)[
+        return np.array([np.nan if is_missing(v) else chain.space.position(v, "x") for v in labels], float)[
             which
         ]
 

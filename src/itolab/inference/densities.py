@@ -11,10 +11,11 @@ import numpy as np
 
 from itolab.expr import ops
 from itolab.expr.nodes import ONE, ZERO, Node, constant, is_constant, symbol
+from itolab.expr.solve import cholesky, solve_lower
 from itolab.expr.tensor import Tensor
 from itolab.expr.walk import substitute
 from itolab.inference.bessel import frozen, log_scaled_bessel
-from itolab.inference.diffusion import cholesky, covariance_rate
+from itolab.inference.diffusion import covariance_rate
 from itolab.sde.coefficients import TIME
 from itolab.sde.equation import Equation
 from itolab.sde.jumps import jump_normal
@@ -52,10 +53,8 @@ def normal(misses: Sequence[Node], covariance: Sequence[Sequence[Node]], jacobia
         (miss,), ((variance,),) = misses, covariance
         value = -0.5 * (miss * miss * (1 / variance) + ops.log(variance)) - LOG_ROOT_TWO_PI
         return Transition(value + jacobian, "normal", (miss / ops.sqrt(variance),))
-    scores: list[Node] = []
     factor = cholesky(covariance)
-    for miss, row in zip(misses, factor, strict=True):
-        scores.append((miss - ops.total(map(ops.times, row, scores))) * (1 / row[-1]))
+    scores = solve_lower(factor, misses)
     terms = [0.5 * score * score + ops.log(row[-1]) for score, row in zip(scores, factor, strict=True)]
     return Transition(jacobian - ops.total(terms) - len(misses) * LOG_ROOT_TWO_PI, "normal", tuple(scores))
 
@@ -175,6 +174,7 @@ def poisson_mixture(equation: Equation, terms: int) -> Transition:
     return Transition(value, "uniform", (0.5 * ops.exp(-expected) * ops.total(shares),))
 
 
+@functools.lru_cache(maxsize=32)
 def has_own_noises(equation: Equation) -> bool:
     return not any(
         is_constant(row[k], 0) for k, row in enumerate(covariance_rate(equation, TIME, equation.x))

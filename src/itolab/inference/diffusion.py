@@ -13,6 +13,7 @@ import numpy as np
 
 from itolab.expr import ops
 from itolab.expr.nodes import ONE, ZERO, Node, symbol
+from itolab.expr.solve import cholesky
 from itolab.expr.tensor import UNROLLED_SIZE, Tensor
 from itolab.expr.walk import depends_on, symbols_in
 from itolab.inference.likelihood import Study
@@ -205,8 +206,9 @@ class Diffusion:
 
     def _is_cut_at_zero(self, component: int, values: np.ndarray) -> bool:
         """Whether the values reach or cross 0, where the state has neither drift nor noise, as if extinct."""
-        products = np.delete(values[1:] * values[:-1], self.sample.edges[1:-1] - 1)
-        if self.equation.stated.jumps or not (products <= 0).any():
+        if self.equation.stated.jumps or values.min() > 0:
+            return False
+        if not (np.delete(values[1:] * values[:-1], self.sample.edges[1:-1] - 1) <= 0).any():
             return False
         x, equation = 0.731 * self.problem.start.reshape(-1, self.size)[:1] + 0.123, self.equation
         x[:, component] = 0
@@ -245,18 +247,6 @@ def _signature(stated: Any) -> tuple[Node, ...]:
     noise = stated.diffusion.thaw()
     covariance = noise * noise if len(noise.shape) == 1 else noise @ noise.transposed()
     return (*stated.drift.parts, *covariance.scalars(), *(term.rate for term in stated.jumps))
-
-
-def cholesky(matrix: Sequence[Sequence[Node]]) -> list[list[Node]]:
-    """The lower factor, row by row, each up to its diagonal."""
-    factor: list[list[Node]] = []
-    for i, entries in enumerate(matrix):
-        row: list[Node] = []
-        for j in range(i + 1):
-            rest = entries[j] - ops.total(map(ops.times, row[:j], (row if i == j else factor[j])[:j]))
-            row.append(ops.sqrt(rest) if i == j else ops.times(rest, 1 / factor[j][j]))
-        factor.append(row)
-    return factor
 
 
 @functools.lru_cache(maxsize=64)

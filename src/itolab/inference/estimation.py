@@ -8,7 +8,7 @@ import numpy as np
 
 from itolab.core.errors import FitError
 from itolab.inference.likelihood import Likelihood, Optimum, Starts
-from itolab.inference.optimiser import Peak, climb, climb_holding, positive_part, widths_of
+from itolab.inference.optimiser import Peak, climb, climb_holding, positive_part, principal_axes, widths_of
 from itolab.inference.unknowns import Chart
 
 _SUSPECT_WIDTH, _SUSPECT_INFLATION = 4.0, 30.0
@@ -203,9 +203,7 @@ def _normalised(curvature: np.ndarray) -> np.ndarray:
 
 def _remeasured(objective: Objective, point: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """From differences along its own axes. Those along the parameters' lose digits if two are nearly collinear."""
-    scale = np.sqrt(covariance.diagonal())
-    values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
-    axes = (scale[:, None] * vectors * np.sqrt(np.maximum(values, 1e-15))).T
+    axes = principal_axes(covariance)
     for _ in range(4):
         nudge = 1e-3 / max(
             1,

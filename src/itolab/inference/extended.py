@@ -26,7 +26,7 @@ from itolab.inference.estimation import Objective, in_order_of_height
 from itolab.inference.likelihood import Likelihood, Optimum, Starts, Study
 from itolab.inference.magnitudes import magnitudes
 from itolab.inference.openings import is_word, unseen_states
-from itolab.inference.optimiser import climb
+from itolab.inference.optimiser import climb, principal_axes
 from itolab.inference.particles import ParticleLikelihood
 from itolab.inference.starts import plain_start, scattered
 from itolab.random.philox import LANE
@@ -230,12 +230,8 @@ class ExtendedLikelihood(ParticleLikelihood):
         This likelihood is a true density, so on the model's own data the exact one is hardly lower. Filters that
         are, or that scatter widely, have lost track of the data and cannot place a peak.
         """
-        point, errors = optimum.point, optimum.stderr
-        kept = np.flatnonzero(np.isfinite(errors) & (errors > 0))
-        correlation = optimum.covariance[np.ix_(kept, kept)] / np.outer(errors[kept], errors[kept])
-        values, vectors = np.linalg.eigh(correlation)
-        axes = np.zeros((len(kept), len(point)))
-        axes[:, kept] = (errors[kept, None] * vectors * np.sqrt(np.abs(values))).T
+        point, is_known = optimum.point, np.isfinite(optimum.stderr)
+        axes = principal_axes(np.where(np.outer(is_known, is_known), optimum.covariance, 0))
         room = np.minimum(point - self.unknowns.lower, self.unknowns.upper - point)
         reach = _REACH / np.maximum(1, 2 * _REACH * (np.abs(axes) / (room + 1e-300)).max(axis=1))
         # Along a curved ridge, a straight line soon leaves the values that fit.

@@ -12,6 +12,7 @@ from itolab.core.checks import check_memory, positive_integer, positive_number, 
 from itolab.core.paths import Paths
 from itolab.core.summary import aligned
 from itolab.inference.distributions import half_width
+from itolab.inference.optimiser import principal_axes
 from itolab.inference.sample import Sample
 from itolab.inference.times import are_dates
 from itolab.random.seeds import derive_key
@@ -91,17 +92,15 @@ def parameter_draws(fit: Fit, count: int, seed: int) -> np.ndarray:
     """
     optimum, objective, generator = fit.optimum, fit.objective, np.random.default_rng(seed)
     covariance, size = fit.likelihood.full_covariance(optimum), len(optimum.point)
-    scale = np.sqrt(covariance.diagonal())
-    values, vectors = np.linalg.eigh(covariance / (np.outer(scale, scale) + 1e-300))
-    root = scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+    axes, is_held = principal_axes(covariance), covariance.diagonal() == 0
     lowest = objective.values(objective.chart.coordinates(optimum.point)[None])[0] - (
         0.5 * size + 3 * size**0.5 + 4
     )
     kept = np.empty((0, size))
     for _ in range(12):
-        moves = generator.normal(size=((count - len(kept)) // 2 + 4, size)) @ root.T
+        moves = generator.normal(size=((count - len(kept)) // 2 + 4, len(axes))) @ axes
         points = optimum.point + np.stack([moves, -moves], axis=1).reshape(-1, size)
-        is_inside = ((objective.unknowns.lower < points) & (points < objective.unknowns.upper)) | (scale == 0)
+        is_inside = ((objective.unknowns.lower < points) & (points < objective.unknowns.upper)) | is_held
         points = points[is_inside.all(axis=1)]
         if len(points) and not fit.likelihood.is_simulated:
             points = points[objective.values(objective.chart.coordinates(points)) > lowest]

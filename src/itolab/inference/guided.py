@@ -16,10 +16,10 @@ from itolab.engine.program import Program, Record
 from itolab.expr import elementary, loops, ops
 from itolab.expr.derivatives import push_forward
 from itolab.expr.nodes import INT, ONE, UNSIZED, ZERO, Node, constant, symbol
+from itolab.expr.solve import cholesky, solve_lower
 from itolab.expr.tensor import Tensor
 from itolab.expr.walk import substitute, symbols_in
 from itolab.inference.densities import LOG_ROOT_TWO_PI
-from itolab.inference.diffusion import cholesky
 from itolab.inference.expansions import is_smooth, second_order
 from itolab.random.philox import LANE
 from itolab.sde.coefficients import TIME
@@ -118,9 +118,7 @@ def _jumps(design: Design, h: Node, eager: Node, normals: _Normals) -> tuple[lis
 
 def _scores(misses: Sequence[Node], factor: Sequence[Sequence[Node]]) -> tuple[list[Node], Node]:
     """Whitened misses, and their normal log-density less its constant."""
-    scores: list[Node] = []
-    for miss, row in zip(misses, factor, strict=True):
-        scores.append((miss - _dot(row, scores)) / row[-1])
+    scores = solve_lower(factor, misses)
     return scores, -0.5 * _dot(scores, scores) - ops.log(
         functools.reduce(ops.times, [row[-1] for row in factor])
     )
@@ -182,8 +180,8 @@ def step_program(design: Design, is_last: bool) -> tuple[Program, int]:
     later = [ZERO if is_last else ops.sqrt(rest) * normals() for _ in columns]
     errors = [ops.times(noise[c] * present[c], normals()) if design.noise else ZERO for c in channels]
     whole = [root * a + b for a, b in zip(w, later, strict=True)]
-    short = _scores([misses[c] - _dot(seen[c], whole) - errors[c] for c in channels], before)[0]
-    pulls = [_scores(column, before)[0] for column in zip(*seen, strict=True)]
+    short = solve_lower(before, [misses[c] - _dot(seen[c], whole) - errors[c] for c in channels])
+    pulls = [solve_lower(before, column) for column in zip(*seen, strict=True)]
     dW = [root * own + ops.times(_dot(pull, short), h) for own, pull in zip(w, pulls, strict=True)]
     if is_last:
         weight += density - LOG_ROOT_TWO_PI * ops.total(present)

@@ -25,15 +25,24 @@ from itolab.inference.unknowns import Unknowns
 from itolab.random.seeds import derive_key
 from itolab.sde.parameters import Range
 
+_JOINED, _GAP = 40, 1000.0
+"""How many series share a filter, which keeps the digits of their times; and their gaps, in spans."""
+
 
 class _Gaussian(Likelihood):
-    """``parts`` has a likelihood of `itolab.gaussian` for each series."""
+    """``parts`` has a likelihood of `itolab.gaussian` for each series.
+
+    Setting up a filter costs more than a short series does. So stationary series are laid end to end, with gaps
+    over which the state is forgotten, wherever gaps a tenth as long already make no difference.
+    """
 
     parts: list[Any]
+    _joined: list[Any] | None = None
+    _may_join = True
     forecast_points = 60
     _kind: Any = None
 
-    def _build(self, point: np.ndarray) -> tuple[Any, list[Any]]:
+    def _build(self, point: np.ndarray, sample: Sample) -> tuple[Any, list[Any]]:
         """What was chosen at this point, and the parts."""
         raise NotImplementedError
 
@@ -51,16 +60,30 @@ class _Gaussian(Likelihood):
         return data.with_noise(self._noise(point, slice(0))) if self.fits_noise else data
 
     def adapt(self, point: np.ndarray) -> bool:
-        kind, parts = self._build(point)
-        if kind == self._kind:
-            return False
-        self._kind, self.parts = kind, parts
-        return True
+        kind, parts = self._build(point, self.sample)
+        is_new, was_joined = kind != self._kind, self._joined is not None
+        if is_new:
+            self._kind, self.parts = kind, parts
+        self._joined = None
+        if self._may_join and kind in ("stationary", "kalman") and self._are_many_and_short:
+            near, far = (self._build(point, self.sample.joined(_JOINED, gap))[1] for gap in (_GAP / 10, _GAP))
+            if abs(self._one(point, False, near)[0] - self._one(point, False)[0]) < 1e-9 * self.count:
+                self._joined = far
+        return is_new or (was_joined and self._joined is None)
 
-    def _one(self, point: np.ndarray, gradient: bool) -> tuple[float, Any]:
+    @property
+    def _are_many_and_short(self) -> bool:
+        series = len(self.sample.edges) - 1
+        return len(self.unknowns) > 0 and series >= 8 and len(self.sample) < 2000 * series
+
+    def retreat(self) -> bool:
+        self._may_join = False
+        return self._joined is not None
+
+    def _one(self, point: np.ndarray, gradient: bool, parts: list[Any] | None = None) -> tuple[float, Any]:
         values, noise = self.model_values(point), self._noise(point, slice(0)) if self.fits_noise else None
         try:
-            found = [part(values, noise, gradient=gradient) for part in self.parts]
+            found = [part(values, noise, gradient=gradient) for part in parts or self._joined or self.parts]
         except (ValueError, ArithmeticError) as error:
             self._failure = str(error)
             return math.nan, np.full(len(point), np.nan)
@@ -113,8 +136,8 @@ class LinearLikelihood(_Gaussian):
         if self._is_exact:
             study.sample.check_distinct_times()
 
-    def _build(self, point: np.ndarray) -> tuple[Any, list[Any]]:
-        sample, options, model = self.sample, self.study.options, self.model_at(point)
+    def _build(self, point: np.ndarray, sample: Sample) -> tuple[Any, list[Any]]:
+        options, model = self.study.options, self.model_at(point)
         seen = (
             options.get("observe")
             if self.diffusion.seen is None
@@ -199,8 +222,8 @@ class ProcessLikelihood(_Gaussian):
         if not self.fits_noise and sample.noise is None and not np.any(process.white(sample.t[:1])):
             sample.check_distinct_times()
 
-    def _build(self, point: np.ndarray) -> tuple[Any, list[Any]]:
-        sample, options, process = self.sample, self.study.options, self.model_at(point)
+    def _build(self, point: np.ndarray, sample: Sample) -> tuple[Any, list[Any]]:
+        options, process = self.study.options, self.model_at(point)
         series = [
             read_observations(sample.x[rows, 0], sample.t[rows], None, self._noise(point, rows))
             for rows in sample.series

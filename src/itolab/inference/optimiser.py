@@ -33,6 +33,16 @@ def positive_part(curvature: np.ndarray) -> np.ndarray:
     return (vectors * np.maximum(np.abs(values), 1e-13)) @ vectors.T
 
 
+def principal_axes(covariance: np.ndarray) -> np.ndarray:
+    """Rows that are each one standard error long, whatever the units. There is none for a variance of 0."""
+    scale = np.sqrt(covariance.diagonal())
+    kept = np.flatnonzero(scale > 0)
+    values, vectors = np.linalg.eigh(covariance[np.ix_(kept, kept)] / scale[kept] / scale[kept, None])
+    axes = np.zeros((len(kept), len(scale)))
+    axes[:, kept] = (scale[kept, None] * vectors * np.sqrt(np.maximum(values, 1e-15))).T
+    return axes
+
+
 def bounded_step(curvature: np.ndarray, slope: np.ndarray, radius: float) -> np.ndarray:
     """Newton's step, damped until no coordinate moves farther than the radius."""
     damping, identity = 0.0, np.eye(len(slope))

@@ -76,6 +76,13 @@ class Sample:
             t=self.t[rows], x=self.x[rows], edges=edges, places=self.places[rows], noise=noise
         )
 
+    def joined(self, count: int, gap: float) -> Sample:
+        """With so many series at a time made one. Each starts ``gap`` times the longest span after the last."""
+        lengths = np.diff(self.edges)
+        t = self.t - np.repeat(self.t[self.edges[:-1]], lengths)
+        t += np.repeat(np.arange(len(lengths)) % count, lengths) * (gap * t.max())
+        return self.replace(t=t, edges=np.append(self.edges[:-1:count], len(self)))
+
     @cached_property
     def has_holes(self) -> bool:
         return self.x.shape[1] > 1 and bool(np.isnan(self.x).any())
@@ -102,8 +109,8 @@ class Sample:
         return named + f" and {len(rows) - _NAMED_ROWS:,} more" * (len(rows) > _NAMED_ROWS)
 
     def check_distinct_times(self, remedy: str = "keep one of each, or give noise=") -> None:
-        repeated = self.steps.rows[self.steps.h == 0]
-        if len(repeated):
+        if not self.steps.h.all():
+            repeated = self.steps.rows[self.steps.h == 0]
             raise ValueError(
                 f"the data have duplicate times: {counted(len(repeated), 'row')} with the time of another, "
                 f"the first at {self.where(repeated[0])}; {remedy}"
@@ -192,11 +199,13 @@ def read_sample(
         raise ValueError("x must have a value or a row of values for each time, alike in every series")
     counts = [len(piece) for piece in pieces]
     values = np.concatenate(pieces).reshape(sum(counts), -1)
-    owners = np.repeat(np.arange(len(counts)), counts) if by is None else _owners(by, counts)
+    owners = _owners(by, counts)
     times, calendar, unit = read_clock(sources, owners, t, dt, time_unit)
-    places = np.concatenate([np.arange(count) for count in counts])
+    places = np.arange(len(values))
+    if len(counts) > 1:
+        places -= np.repeat(np.cumsum(counts) - counts, counts)
     deviations = None if noise is None else _deviations(noise, counts, values)
-    kept = ~np.isnan(values).all(axis=1)
+    kept = ~(np.isnan(values).all(axis=1) if values.shape[1] > 1 else np.isnan(values[:, 0]))
     if not kept.any():
         raise ValueError("x has no values: all are missing")
     is_in_order = ((times[1:] >= times[:-1]) & (owners[1:] == owners[:-1]) | (owners[1:] > owners[:-1])).all()
@@ -262,13 +271,20 @@ def _names(source: Any) -> tuple[str, ...] | None:
 
 
 def _owners(by: Any, counts: list[int]) -> np.ndarray:
+    """The number of each row's series, in order of their first rows."""
+    if by is None:
+        return np.repeat(np.arange(len(counts), dtype=np.min_scalar_type(len(counts))), counts)
     if len(counts) > 1 or np.shape(by) != (counts[0],):
         raise ValueError(f"by must name a series for each row of one table, which has {counts[0]:,}")
-    numbers: dict[Any, int] = {}
     labels = np.asarray(by).tolist()
-    if any(label is None or label != label for label in labels):
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+    if any(map(is_missing, numbers)):
         raise ValueError("by has missing values; every row must belong to a series")
-    return np.array([numbers.setdefault(label, len(numbers)) for label in labels])
+    return np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels))
+
+
+def is_missing(label: Any) -> bool:
+    return label is None or type(label).__name__ == "NAType" or bool(label != label)
 
 
 def _deviations(noise: Any, counts: list[int], values: np.ndarray) -> np.ndarray:

@@ -138,7 +138,9 @@ def _spaced(
     ):
         dates = np.concatenate([as_dates(clock) for clock in clocks])
     elif not owners.any():
-        return np.arange(len(owners)) * step, None, None
+        times = np.arange(len(owners), dtype=float)
+        times *= step
+        return times, None, None
     order = np.argsort(owners, kind="stable") if dates is None else np.lexsort((dates, owners))
     times, counts = np.empty(len(owners)), np.bincount(owners)
     times[order] = (np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)) * step

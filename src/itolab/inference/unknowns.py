@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -25,12 +26,11 @@ class Unknowns:
 
     @staticmethod
     def of(values: Mapping[str, Any], ranges: Mapping[str, Range]) -> Unknowns:
-        ends = [
-            ranges.get(name, Range())[:2] for name, value in values.items() for _ in range(np.size(value))
-        ]
-        given = np.array([x for value in values.values() for x in np.ravel(value)], float)
-        lower, upper = np.array(ends, float).reshape(-1, 2).T
-        return Unknowns({name: np.shape(value) for name, value in values.items()}, lower, upper, given)
+        arrays = {name: np.asarray(value, float) for name, value in values.items()}
+        whole = Range()
+        rows = [(*ranges.get(name, whole)[:2], x) for name, array in arrays.items() for x in array.flat]
+        lower, upper, given = np.array(rows, float).reshape(-1, 3).T
+        return Unknowns({name: array.shape for name, array in arrays.items()}, lower, upper, given)
 
     def __len__(self) -> int:
         return len(self.given)
@@ -49,7 +49,7 @@ class Unknowns:
         return tuple(
             f"{name}[{','.join(map(str, index))}]" if shape else name
             for name, shape in self.shapes.items()
-            for index in np.ndindex(shape)
+            for index in itertools.product(*map(range, shape))
         )
 
     @cached_property

@@ -62,7 +62,7 @@ def usual_kind(cells: Iterable[str]) -> str:
 
 
 def is_gap(cells: np.ndarray, gaps: Collection[str] = GAPS) -> np.ndarray:
-    return np.fromiter(map(gaps.__contains__, cells), bool, len(cells))
+    return np.frombuffer(bytearray(map(gaps.__contains__, cells.tolist())), bool)
 
 
 def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -88,7 +88,7 @@ def numbers(
     if not len(column.cells):
         return values
     try:
-        if decimal == "," or (decimal is None and doubts_points) or "_" in "".join(column.cells):
+        if decimal == "," or (decimal is None and doubts_points) or "_" in "".join(column.cells.tolist()):
             raise ValueError
         found = column.cells.astype(float)
     except ValueError:

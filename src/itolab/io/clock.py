@@ -96,7 +96,7 @@ def time_columns(
         [k for k in free if table.kinds[k] == kind] for kind in ("date", "clock", "number")
     )
     if dated or timed:
-        varying = [k for k in dated if (free[k].cells != free[k].cells[0]).any()]
+        varying = [k for k in dated if any(cell != free[k].cells[0] for cell in free[k].cells)]
         return _only(table, varying or dated[:1]) + _only(table, timed)
     parts = date_parts(table)
     hinted = [

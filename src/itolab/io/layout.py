@@ -19,6 +19,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _SAMPLE = 60  # rows that show a table's shape
 _LONGEST_PREAMBLE = 1000
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")
+_PLAIN = re.compile(r"[-+]?(\d{1,99}\.?\d*|\.\d+)([eE][-+]?\d\d?)?", re.ASCII)
 _BLANK = re.compile(r"\n *\n")
 _SLIP = re.compile(r"#[A-Z/0]+[!?]|(\S+ )?\W?\d+\W\d+\S{0,2}")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|mean|average", re.IGNORECASE)
@@ -152,8 +153,8 @@ class _Shape:
             raise ValueError("no rows of numbers were found")
         self.lead = (dated + self.numeric)[0]
         self.kind = kinds[self.lead]
-        firsts = pd.to_numeric(pd.Series([row[0] for row in rows if row]), errors="coerce").dropna()
-        self.rises = firsts.is_monotonic_increasing or bool((firsts % 1 == 0).all())
+        firsts = np.array([float(row[0]) for row in rows if row and _PLAIN.fullmatch(row[0])])
+        self.rises = bool((np.diff(firsts) >= 0).all() or (firsts % 1 == 0).all())
         self.is_wide = 2 * sum(len(row) > 1 for row in rows) > len(rows)
 
     def _lead_kind(self, row: Row) -> str:
@@ -278,7 +279,7 @@ def _cells(lines: list[str], body: np.ndarray, separator: str, width: int) -> np
     text = "\n".join(lines[body[0] : body[-1] + 1] if is_unbroken else [lines[k] for k in body])
     try:
         frame = pd.read_csv(
-            io.StringIO(text),
+            io.BytesIO(text.encode()),
             sep=r"\s+" if separator == " " else separator,
             names=range(width),
             header=None,
@@ -293,8 +294,17 @@ def _cells(lines: list[str], body: np.ndarray, separator: str, width: int) -> np
                 f"line {body[int(found[1]) - 1] + 1} has {found[2]} fields, and the others at most {width}"
             ) from None
         raise ValueError("a quotation mark is never closed" if "EOF" in str(error) else str(error)) from None
-    is_tight = text.isascii() and not any(mark in text for mark in {" ", "\t"} - {separator})
-    return frame.to_numpy() if is_tight else np.frompyfunc(str.strip, 1, 1)(frame.to_numpy())
+    cells = frame.to_numpy()
+    is_tight = text.isascii() and not any(
+        blank in text and any(end in text for end in _ends(blank, separator))
+        for blank in {" ", "\t"} - {separator}
+    )
+    return cells if is_tight and text == text.strip(" \t") else np.frompyfunc(str.strip, 1, 1)(cells)
+
+
+def _ends(blank: str, separator: str) -> list[str]:
+    """How a blank looks at either end of a cell."""
+    return [pair for edge in (separator, "\n", '"') for pair in (blank + edge, edge + blank)]
 
 
 def _labels(

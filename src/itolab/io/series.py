@@ -1,4 +1,4 @@
-"""Observations in order of time, from a file or from pandas."""
+"""Observations in order of time, as a file gave them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.summary import Summarised, counted
-from .dates import checked_unit, elapsed, show_date
+from .dates import show_date
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,31 +123,3 @@ def in_order(series: TimeSeries, sort: bool, where: Callable[[int], str], advice
         f"the times are out of order: {where(row + 1)} has {series.label(row + 1)}, after {series.label(row)}; "
         + advice
     )
-
-
-def from_pandas(
-    data: pd.Series | pd.DataFrame, time_unit: str | None = None, *, sort: bool = False
-) -> TimeSeries:
-    """An index of dates, periods or durations counts in ``time_unit``, by default years.
-
-    Other numbers are times as they stand, but a plain count of the rows from 0 is no time.
-    """
-    index, unit = data.index, None if time_unit is None else checked_unit(time_unit)
-    columns = tuple(map(str, data.columns)) if data.ndim == 2 else (str(data.name or "x"),)
-    for name, dtype in zip(columns, data.dtypes if data.ndim == 2 else [data.dtype], strict=True):
-        if dtype.kind not in "fiub":
-            raise TypeError(f"the column {name!r} holds {dtype}, not numbers; drop it, or make it the index")
-    t = dates = None
-    if index.inferred_type in ("datetime64", "datetime", "date", "period", "timedelta64"):
-        t, unit = elapsed(index, unit), unit or "years"
-        if index.inferred_type != "timedelta64":
-            dates = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else pd.DatetimeIndex(index)
-    elif index.dtype.kind not in "fiu" or index.hasnans:
-        raise TypeError(
-            "the index must hold dates or numbers, with no gaps; convert text with pandas.to_datetime"
-        )
-    elif not (isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))):
-        t = index.to_numpy(dtype=float, copy=True)
-    x = data.to_numpy(dtype=float, na_value=np.nan, copy=True)
-    series = TimeSeries(x, t, dates, columns, None if index.name is None else str(index.name), unit)
-    return in_order(series, sort, "position {}".format, "sort the index, and keep one row for each time")
