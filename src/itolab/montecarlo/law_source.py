@@ -9,23 +9,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from itolab.core.linalg import covariance_root
 from itolab.engine.program import Job, Program, Record
 from itolab.engine.residence import allocate_on, beside, fetched, module_of, run_on
-from itolab.expr import loops
+from itolab.expr import elementary, loops
 from itolab.expr.arguments import Arguments
 from itolab.expr.nodes import INT, UNSIZED, Node, symbol
-from itolab.expr.tensor import Tensor
+from itolab.expr.tensor import UNROLLED_SIZE, Tensor
 from itolab.expr.walk import depends_on, substitute
 from itolab.montecarlo.compiled import ProgramSampler
-from itolab.montecarlo.normals import by_dimension, normal_block
+from itolab.montecarlo.normals import normal_block
 from itolab.montecarlo.payoff import Payoff, Question
 from itolab.montecarlo.source import Bridge, Draw, Source, Values
-from itolab.montecarlo.steering import FIRST_PATH
+from itolab.montecarlo.steering import FIRST_PATH, SIGN, steering_arguments, supplied
 from itolab.random.philox import LANE
 from itolab.random.seeds import derive_key
 from itolab.sde.coefficients import TIME, state_variable
-from itolab.sde.jumps import jump_normal, jump_size
+from itolab.sde.jumps import jump_normal, jump_size, many_normals
 from itolab.sde.model import default_states
 from itolab.sde.parameters import checked_params
 from itolab.sde.start import is_distribution, starting_values
@@ -39,47 +38,41 @@ class _Product:
 
     def __init__(self, law: Any) -> None:
         self._law, self._parts = law, list(law) if isinstance(law, list | tuple) else [law]
-        self.example, self.is_scalar = starting_values(law, None, 2, 0)
+        distinct = {part: k for k, part in enumerate(dict.fromkeys(self._parts))}
+        is_list = isinstance(law, list | tuple)
+        self.example, self.is_scalar = starting_values(list(distinct) if is_list else law, None, 2, 0)
+        if is_list:
+            self.example = self.example[:, [distinct[part] for part in law]]
         self.size = self.example.shape[1]
-        self._is_normal = type(law).__name__ == "multivariate_normal_frozen"
+        is_normal = type(law).__name__ == "multivariate_normal_frozen"
         invertible = len(self._parts) == self.size and all(
             hasattr(p, "ppf") or hasattr(p, "icdf") for p in self._parts
         )
-        self.has_normals = self._is_normal or invertible
-        self.may_jump = not (self._is_normal or all(map(_has_no_gaps, self._parts)))
-        self._maps = []
-        for part in dict.fromkeys(self._parts) if invertible and not self._is_normal else ():
-            arguments = Arguments()
-            program = _quantile_program(jump_size(part, arguments).at())
-            self._maps.append(
-                ([k for k, other in enumerate(self._parts) if other is part], program, arguments.values)
-            )
+        self.may_jump = not (is_normal or all(map(_has_no_gaps, distinct)))
+        arguments, self.quantiles = Arguments(), None
+        if is_normal or invertible:
+            self.quantiles = jump_size(law if is_normal else self._parts, arguments).parts()
+        self.values = arguments.values
+
+    def arguments(self, draw: Draw) -> dict[str, Any]:
+        """For a program that makes the points from their `quantiles`."""
+        normals = draw.normals
+        if normals is None and self.size > UNROLLED_SIZE:
+            normals = normal_block(draw.seed, draw.paths, self.size, 0, draw.device) * draw.sign
+        return steering_arguments(draw._replace(normals=normals, bridge=Bridge(self.size, 0, detail=0)))
 
     def sample(self, draw: Draw) -> np.ndarray:
         """``(size, paths)``."""
         paths = len(draw.paths)
-        if not self.has_normals:
-            return starting_values(self._law, None, max(paths, 2), derive_key(draw.seed, draw.paths.start))[
-                0
-            ][:paths].T
-        block = (
-            normal_block(draw.seed, draw.paths, self.size, 0, draw.device)
-            if draw.normals is None
-            else draw.normals
+        if self.quantiles is None:
+            key = derive_key(draw.seed, draw.paths.start)
+            return starting_values(self._law, None, max(paths, 2), key)[0][:paths].T
+        program = _program(state_variable(self.size).parts(), self.size, self.quantiles, draw.normals is None)
+        outputs, arguments = allocate_on(draw.device, program, paths), self.values | self.arguments(draw)
+        run_on(
+            draw.device, Job(program, arguments, outputs, paths, 0, derive_key(draw.seed), draw.paths.start)
         )
-        x = by_dimension(block if draw.normals is not None or draw.sign > 0 else -block, paths)
-        if self._is_normal:
-            root = beside(x, covariance_root(self._law.cov)[0])
-            return beside(x, self._law.mean[:, None]) + np.einsum("ij,jn->in", root, x)
-        result = module_of(x).zeros(x.shape)
-        for rows, program, arguments in self._maps:
-            normals = x if len(self._maps) == 1 else x[rows]
-            outputs = allocate_on(draw.device, program, normals.size)
-            run_on(draw.device, Job(program, {**arguments, _INPUT.attr: normals}, outputs, normals.size, 0))
-            if len(self._maps) == 1:
-                return outputs["x"].reshape(x.shape)
-            result[rows] = outputs["x"].reshape(normals.shape)
-        return result
+        return outputs["values"][:, 0].T
 
     def log_density(self, x: np.ndarray) -> Any:
         pieces = zip(self._parts, x, strict=True) if len(self._parts) == self.size else [(self._law, x.T)]
@@ -88,13 +81,6 @@ class _Product:
     def describe(self) -> str:
         names = [_name(part) for part in self._parts]
         return " × ".join(names) if len(set(names)) > 1 or len(names) == 1 else f"{len(names)} × {names[0]}"
-
-
-@functools.lru_cache(maxsize=16)
-def _quantile_program(value: Node) -> Program:
-    return Program.of(
-        {}, [Record("x", tuple(substitute([value], {jump_normal(0): loops.gather(_INPUT, LANE)})))]
-    )
 
 
 def _has_no_gaps(law: Any) -> bool:
@@ -147,6 +133,7 @@ class LawSource(Source):
         """A proposal may leave out only where f is zero."""
         plain, draw = copy.copy(self), Draw(0, range(_COVER_PATHS))
         plain.drawn, x = self.target, self.target.sample(draw)
+        plain._read(self.params)
         with np.errstate(all="ignore"):
             is_missed = np.isneginf(self.drawn.log_density(x))
         if (
@@ -163,7 +150,7 @@ class LawSource(Source):
         target, self.params = self.target, params
         states, times = default_states(target.size), (0.0, np.ones(1))
         self.payoff = payoff = Payoff(
-            self._question, states, target.is_scalar, params, {}, target.example, times
+            self._question, states, target.is_scalar, params, dict(self.drawn.values), target.example, times
         )
         self.shape, self.control_means = payoff.shape, payoff.control_means
         self.may_vary = np.array(
@@ -180,34 +167,65 @@ class LawSource(Source):
 
 
 @functools.lru_cache(maxsize=64)
-def _payoff_program(columns: tuple[Node, ...], size: int) -> Program:
-    x = Tensor((size,), lambda k: loops.gather(_INPUT, _STRIDE * k + LANE - FIRST_PATH))
-    at = state_variable(size).matching(x)
+def _program(
+    columns: tuple[Node, ...], size: int, quantiles: tuple[Node, ...] | None = None, draws: bool = False
+) -> Program:
+    """The points are given, or are ``quantiles`` of normals, which are supplied unless the program ``draws``."""
+    if quantiles is None:
+        x = Tensor((size,), lambda k: loops.gather(_INPUT, _STRIDE * k + LANE - FIRST_PATH)).parts()
+    elif size > UNROLLED_SIZE:
+        x = tuple(
+            substitute(quantiles, dict.fromkeys(many_normals(quantiles), Tensor((size,), supplied).array()))
+        )
+    else:
+        normals = {jump_normal(k): supplied(k) for k in range(size)}
+        x = tuple(substitute(quantiles, _own_variates(quantiles) if draws else normals))
+    at = dict(zip(state_variable(size).parts(), x, strict=True))
     return Program.of({}, [Record("values", tuple(substitute(columns, at)))])
+
+
+def _own_variates(quantiles: tuple[Node, ...]) -> dict[Node, Node]:
+    """What would only be turned back into a uniform is drawn as one."""
+    variates: dict[Node, Node] = {}
+    normals = uniforms = 0
+    for z in map(jump_normal, range(len(quantiles))):
+        u = 0.5 + SIGN * (loops.draw("uniform", 1, uniforms // 2)[uniforms % 2] - 0.5)
+        flat = {elementary.ndtr(z): u, elementary.ndtr(-z): 1 - u}
+        if depends_on(substitute(quantiles, flat), [z]):
+            variates[z], normals = SIGN * loops.draw("normal", 0, normals // 2)[normals % 2], normals + 1
+        else:
+            variates, uniforms = variates | flat, uniforms + 1
+    return variates
 
 
 class _LawSampler(ProgramSampler):
     def __init__(self, source: LawSource) -> None:
-        self._drawn, self._target = source.drawn, source.target
-        self._program = _payoff_program(tuple(source.payoff.columns), source.drawn.size)
+        self._drawn, self._target, self._columns = source.drawn, source.target, tuple(source.payoff.columns)
+        # Weights need the points themselves.
+        self._quantiles = source.drawn.quantiles if source.drawn is source.target else None
         super().__init__({**source.payoff.values, TIME.attr: 0.0}, 0, 1, source.payoff.size)
-        self.has_mirror = source.drawn.has_normals
+        self.has_mirror = source.drawn.quantiles is not None
         self.may_jump |= source.drawn.may_jump or source.drawn is not source.target
-        self.rows += 2 * source.drawn.size
+        self.rows += 2 * source.drawn.size * (self._quantiles is None or source.drawn.size > UNROLLED_SIZE)
         self.cost += 40 * source.drawn.size
 
     def program(self, draw: Draw | None) -> Program:
-        return self._program
+        if draw is None:
+            return _program(self._columns, self._drawn.size)
+        return _program(self._columns, self._drawn.size, self._quantiles, draw.normals is None)
 
     def detached(self, bridge: Bridge | None) -> Self:
         return self
 
     def bridge(self, *, detailed: bool) -> Bridge | None:
         drawn = self._drawn
-        return Bridge(drawn.size, min(drawn.size, 2)) if drawn.has_normals else None
+        return Bridge(drawn.size, min(drawn.size, 2)) if drawn.quantiles else None
 
     def __call__(self, draw: Draw) -> Values:
+        if self._quantiles:
+            return self.values(draw, self._drawn.arguments(draw))
         x = self._drawn.sample(draw)
+        x = module_of(x).ascontiguousarray(x)
         values = self.values(
             draw, {_INPUT.attr: x, _STRIDE.attr: x.shape[1], FIRST_PATH.attr: draw.paths.start}
         )

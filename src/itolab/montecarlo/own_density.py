@@ -28,6 +28,7 @@ from itolab.expr.tracing import trace
 _TINY, _NEAR, _FAR = 1e-30, 20.0, 200.0
 _NEGLIGIBLE = 1e-13
 _MOST_STRETCHES = 200
+_BLOCK = 2**13
 _X = symbol("$x")
 
 
@@ -69,6 +70,14 @@ def from_density(
     )()
 
 
+def _in_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+    """Its temporary arrays then stay in the cache."""
+    flat, result = x.ravel(), np.empty(x.size)
+    for first in range(0, x.size, _BLOCK):
+        result[first : first + _BLOCK] = function(flat[first : first + _BLOCK])
+    return result.reshape(x.shape)
+
+
 @dataclass(eq=False)
 class _Stretched(Portable):
     """The density of ``y``, which `x` maps onto the support. ``offset`` is taken from its logarithm."""
@@ -92,13 +101,14 @@ class _Stretched(Portable):
     def y(self, x: Any) -> Any:
         if math.isinf(self.lower) and math.isinf(self.upper):
             return np.arcsinh(x)
-        return sum(side * np.log(side * (x - end)) for side, end in self._finite_ends())
+        return sum(side * np.log(side * (x - end)) for side, end in self._finite_ends)
 
+    @functools.cached_property
     def _finite_ends(self) -> list[tuple[int, float]]:
         return [(side, end) for side, end in ((1, self.lower), (-1, self.upper)) if math.isfinite(end)]
 
     def log_slope(self, y: Any) -> Any:
-        ends = self._finite_ends()
+        ends = self._finite_ends
         if len(ends) == 2:
             return math.log(self.upper - self.lower) - np.logaddexp(0, y) - np.logaddexp(0, -y)
         return ends[0][0] * y if ends else np.logaddexp(y, -y) - math.log(2)
@@ -135,16 +145,22 @@ class _Stretched(Portable):
         )
 
     def pdf(self, y: Any) -> Any:
+        if isinstance(y, float):  # SciPy asks for thousands, one at a time
+            x = float(self.x(y))
+            value = self.density(x) if self.lower < x < self.upper else math.nan
+            if self.is_log or value > 0:
+                log = (value if self.is_log else math.log(value)) - self.offset + self.log_slope(y)
+                return np.exp(log) if log > -math.inf else 0.0
         return np.exp(np.fmax(self.logpdf(y), -math.inf))
 
     def stretches(self) -> list[np.ndarray]:
         """A fine grid over each range of ``y`` that holds mass."""
         far = np.linspace(_NEAR, _FAR, 2**12)[1:]
         y = np.concatenate([-far[::-1], np.linspace(-_NEAR, _NEAR, 2**18), far])
-        if not self._finite_ends():  # otherwise the coordinate is already a logarithm
+        if not self._finite_ends:  # otherwise the coordinate is already a logarithm
             tiny = np.geomspace(_TINY, 1, 2**17)
-            y = np.sort(np.concatenate([y[np.abs(y) > 1], tiny, -tiny]))
-        logs = self.logpdf(y)
+            y = np.concatenate([y[y < -1], -tiny[::-1], tiny, y[y > 1]])
+        logs = _in_blocks(self.logpdf, y)
         if np.isnan(logs[np.abs(y) < 2]).any():
             raise ValueError(
                 f"density is NaN at x = {self.x(y[np.isnan(logs) & (np.abs(y) < 2)][0]):g}; give its support"
@@ -190,7 +206,10 @@ class _Stretch:
         self._mode = grid[heights.argmax()]
         reach = 1.1 * (grid - self._mode) * np.sqrt(heights)
         self._box = {"umax": 1.1 * math.sqrt(heights.max()), "vmin": reach.min(), "vmax": reach.max()}
-        with filtered("ignore"):  # of kinks and jumps, near which it takes shorter pieces
+        with (
+            filtered("ignore"),
+            np.errstate(all="ignore"),
+        ):  # of kinks and jumps, near which it takes shorter pieces
             try:
                 self.inverse = sampling.NumericalInversePolynomial(
                     law, center=self._mode, domain=self._ends, u_resolution=1e-11
@@ -243,6 +262,11 @@ class _OwnLaw(stats.rv_continuous):
         )
 
     def _ppf(self, q: np.ndarray) -> np.ndarray:
+        return _in_blocks(self._quantiles, np.asarray(q))
+
+    def _quantiles(self, q: np.ndarray) -> np.ndarray:
+        if len(self._stretches) == 1:
+            return self._law.x(self._stretches[0].inverse.ppf(q))
         before, y = np.cumsum(self._shares) - self._shares, np.empty(np.shape(q))
         which = np.searchsorted(before, q, side="right") - 1
         for k, stretch in enumerate(self._stretches):

@@ -23,7 +23,7 @@ from itolab.sde import streams
 from itolab.sde.increments import Drawn, Increments, Joined, Projection
 
 FIRST_PATH = symbol("$first_path", INT)
-_SIGN, _SKELETON = symbol("$sign"), symbol("$skeleton", size=UNSIZED)
+SIGN, _SKELETON = symbol("$sign"), symbol("$skeleton", size=UNSIZED)
 _DIMENSIONS, _RUN_BITS = symbol("$dimensions", INT), symbol("$run_bits", INT)
 _MOST_DIMENSIONS = 64
 
@@ -32,7 +32,7 @@ def shared_start(size: int) -> list[Node]:
     return [symbol(f"$start{k}") for k in range(size)]
 
 
-def _supplied(dimension: Node | int) -> Node:
+def supplied(dimension: Node | int) -> Node:
     path = LANE - FIRST_PATH
     return loops.gather(_SKELETON, (path >> 5) * (_DIMENSIONS * TILE) + (path & TILE - 1) + dimension * TILE)
 
@@ -52,8 +52,8 @@ class Steering:
     def once(self) -> list[Node]:
         """The integrals' normals."""
         if self.skeleton != "none":
-            return [_supplied(k) for k in range(self._sums)]
-        return [_SIGN * loops.draw("normal", streams.INTEGRALS, k)[0] for k in range(self._sums)]
+            return [supplied(k) for k in range(self._sums)]
+        return [SIGN * loops.draw("normal", streams.INTEGRALS, k)[0] for k in range(self._sums)]
 
     def exponential(self, bridge: int, part: int) -> Node:
         own = loops.gather(
@@ -61,18 +61,18 @@ class Steering:
         )
         if self.skeleton == "none" or part:
             return own
-        return ops.select(ops.equal(STEP, 0), -ops.log(elementary.ndtr(_supplied(self._sums + bridge))), own)
+        return ops.select(ops.equal(STEP, 0), -ops.log(elementary.ndtr(supplied(self._sums + bridge))), own)
 
     def normals(self, part: int) -> Tensor:
         """Ask for each part once, in order."""
         number, extras = STEP * self.parts + part, self._sums + self._bridges
-        own = Tensor.view(step_normals(self.count * self.parts), (self.count,), self.count * part) * _SIGN
+        own = Tensor.view(step_normals(self.count * self.parts), (self.count,), self.count * part) * SIGN
         if self.skeleton == "none":
             return own
         run = number >> _RUN_BITS
 
         def sums(zero: Node | int = 0) -> Tensor:
-            return Tensor((self.count,), lambda j: _supplied((run + zero) * self.count + extras + j))
+            return Tensor((self.count,), lambda j: supplied((run + zero) * self.count + extras + j))
 
         if self.skeleton == "whole":
             return sums()
@@ -105,7 +105,7 @@ class Steered(Drawn):
     def normals(self, count: int, stream: int) -> Tensor:
         if stream == BROWNIAN_STREAM and count == self._brownian.size:
             return self._brownian
-        return super().normals(count, stream) * _SIGN
+        return super().normals(count, stream) * SIGN
 
     def bridge_exponential(
         self, stream: int, zero: Node, project: Projection, rate: Node, drift: Node = ZERO
@@ -137,7 +137,7 @@ class Coarse(Joined):
 
 
 def steering_arguments(draw: Draw) -> dict[str, object]:
-    arguments: dict[str, object] = {_SIGN.attr: draw.sign, FIRST_PATH.attr: draw.paths.start}
+    arguments: dict[str, object] = {SIGN.attr: draw.sign, FIRST_PATH.attr: draw.paths.start}
     if draw.normals is not None and draw.bridge is not None:
         arguments |= {_SKELETON.attr: draw.normals.ravel(), _DIMENSIONS.attr: draw.bridge.dimensions}
         arguments[_RUN_BITS.attr] = draw.bridge.detail
