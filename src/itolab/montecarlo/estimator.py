@@ -84,10 +84,17 @@ class Estimator:
         return (1 + self.antithetic) * sampler.cost + (0 if bridge is None else 30 * bridge.dimensions)
 
     def sample(
-        self, sampler: Sampler, seed: int, paths: range, poll: Poll = None, device: str | None = None
+        self,
+        sampler: Sampler,
+        seed: int,
+        paths: range,
+        poll: Poll = None,
+        device: str | None = None,
+        normals: np.ndarray | None = None,
     ) -> Sample:
-        bridge, normals = self.bridge(sampler), None
-        if bridge is not None:
+        """``normals`` are those of an earlier sample, to use again."""
+        bridge = self.bridge(sampler)
+        if bridge is not None and normals is None:
             sobol = {"independent": 0, "stratified": bridge.strata, "qmc": bridge.dimensions}[self.points]
             normals = normal_block(seed, paths, bridge.dimensions, min(sobol, MOST_SOBOL_DIMENSIONS), device)
         draw = Draw(seed, paths, normals, bridge, 1.0, poll, device)
@@ -125,6 +132,8 @@ class Estimator:
         """An orthogonal matrix whose first column is the direction, and which changes little else."""
         if self.direction is None:
             return None
+        if len(self.direction) == 1:
+            return self.direction[None]
         side = 1.0 if self.direction[0] >= 0 else -1.0
         axis = self.direction + side * np.eye(len(self.direction))[0]
         reflection = np.eye(len(axis)) - np.outer(axis, axis) * (2 / (axis @ axis))

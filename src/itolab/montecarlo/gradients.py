@@ -18,7 +18,6 @@ from itolab.engine.residence import beside
 from itolab.montecarlo.estimator import Estimator
 from itolab.montecarlo.hidden_jumps import misses_change
 from itolab.montecarlo.source import Bridge, Draw, Nudge, Sampler, Source, Values
-from itolab.montecarlo.tally import variances
 from itolab.montecarlo.tuning import pilot_size
 from itolab.montecarlo.work import Work
 
@@ -148,7 +147,7 @@ class WithGradient(Source):
                 )  # unless the fault is the width's, this reports it
                 width, may_widen = knob.width / 4, False
                 continue
-            errors = np.sqrt(variances(tally.covariance()))
+            errors = np.sqrt(tally.reading.variance)
             excess = _excess(
                 tally.mean[2:], errors[2:], errors[1] * min(count / paths, 1) ** 0.5, tally.mean[1]
             )

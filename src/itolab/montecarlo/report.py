@@ -12,7 +12,6 @@ from itolab.montecarlo.estimate import Estimate, Level, Progress
 from itolab.montecarlo.gradients import WithGradient
 from itolab.montecarlo.solver import Request, Solver, Sum
 from itolab.montecarlo.source import Source
-from itolab.montecarlo.tally import variances
 from itolab.montecarlo.terms import SPREADS
 
 
@@ -87,8 +86,8 @@ def _history(total: Sum, worst: tuple[Any, ...]) -> tuple[Progress, ...]:
     """As the first term grew, with the others at their final values."""
     base = total.base
     shift, floor = (total.value - base.tally.mean)[worst], max((total.variance - base.variance())[worst], 0)
-    tallies = [*(past for past in base.history if past.count < base.count), base.tally]
-    later = [(tally.count, tally.mean[worst], variances(tally.covariance())[worst]) for tally in tallies]
+    tallies = [*(past for past in base.history if past.count < base.count), base.tally.reading]
+    later = [(tally.count, tally.mean[worst], tally.variance[worst]) for tally in tallies]
     return tuple(
         Progress(count * (base.paths // base.count), float(mean + shift), math.sqrt(variance + floor))
         for count, mean, variance in [*base.tally.beginning(worst[1:]), *later]
@@ -153,7 +152,7 @@ def warn_of_doubts(result: Estimate, solver: Solver, total: Sum, request: Reques
             "taken to differ by 1. For a rare event, try shift='auto'.",
             AccuracyWarning,
         )
-    elif (heavy := base.tally.has_heavy_tails()[:parts]).any() and (
+    elif (heavy := base.tally.has_heavy_tails[:parts]).any() and (
         heavy[0].all() or not _is_rare(base, heavy)
     ):
         warn(

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +24,25 @@ def _products(a: np.ndarray) -> np.ndarray:
     return np.einsum("...n,...n->...", a, a)[..., None]
 
 
-def variances(products: np.ndarray) -> np.ndarray:
+def _variances(products: np.ndarray) -> np.ndarray:
     return products[..., 0] if products.shape[-1] == 1 else np.diagonal(products, 0, -2, -1)
+
+
+def _extremes(values: np.ndarray, reduce: Callable[..., np.ndarray]) -> np.ndarray:
+    """In two stages, since NumPy is slow along short rows."""
+    *shape, count = values.shape
+    for width in 16 * _GROUPS, _GROUPS:
+        if count > width and not count % width:
+            values, count = reduce(values.reshape(*shape, -1, width), axis=-2), width
+    return values
+
+
+class Reading(NamedTuple):
+    """A mean of so many values, and its variance."""
+
+    count: int  # type: ignore[assignment]
+    mean: np.ndarray
+    variance: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -52,10 +72,10 @@ class Tally:
     def of(values: np.ndarray, weights: np.ndarray | None, varied: np.ndarray, *, replicated: bool) -> Tally:
         """Arrays on a card are reduced there."""
         *shape, count = values.shape
-        filling = np.arange(-count % _GROUPS) % count
-        padded = np.concatenate([values, values[..., filling]], axis=-1) if len(filling) else values
-        groups = padded.reshape(*shape, -1, _GROUPS)
-        highest, lowest = groups.max(axis=-2), groups.min(axis=-2)
+        padded = values
+        if missing := -count % _GROUPS:
+            padded = np.concatenate([values, values[..., np.arange(missing) % count]], axis=-1)
+        highest, lowest = _extremes(padded, np.max), _extremes(padded, np.min)
         is_constant = highest.max(axis=-1) == lowest.min(axis=-1)
         mean = np.where(is_constant, values[..., 0], values.sum(axis=-1) / count)
         deviations = values - mean[..., None]
@@ -80,13 +100,13 @@ class Tally:
 
     @property
     def path_variance(self) -> np.ndarray:
-        return variances(self.squares) / max(self.count - 1, 1)
+        return _variances(self.squares) / max(self.count - 1, 1)
 
     @property
     def freedom(self) -> int:
         return max(self.count - 1, 1) if self.replicates is None else TILE - 1
 
-    @property
+    @cached_property
     def span(self) -> np.ndarray:
         return self.highest.max(axis=-1) - self.lowest.min(axis=-1)
 
@@ -95,6 +115,10 @@ class Tally:
         if self.replicates is None:
             return self.squares / (self.count * self.freedom)
         return _products(self.replicates) * (TILE / self.freedom / self.count**2)
+
+    @cached_property
+    def reading(self) -> Reading:
+        return Reading(self.count, self.mean, _variances(self.covariance()).copy())
 
     def beginning(self, index: tuple[int, ...]) -> list[tuple[int, float, float]]:
         """The count, the mean and its variance for one value, at each power of two within the first block."""
@@ -118,9 +142,10 @@ class Tally:
             zip(counts.tolist(), (centre + means).tolist(), np.maximum(spread, 0).tolist(), strict=True)
         )
 
+    @cached_property
     def has_heavy_tails(self) -> np.ndarray:
         """Whether a few paths hold the variance, or the tail falls as slowly as an infinite variance's."""
-        mean, squares = self.mean[..., None], variances(self.squares)
+        mean, squares = self.mean[..., None], _variances(self.squares)
         with np.errstate(all="ignore"):
             largest = np.sort(np.maximum(self.highest - mean, mean - self.lowest), axis=-1)
         is_rounding = largest[..., -1] <= 1e-9 * np.abs(self.mean)

@@ -10,8 +10,8 @@ import numpy as np
 
 from itolab.montecarlo.estimator import Estimator
 from itolab.montecarlo.source import Sampler
-from itolab.montecarlo.tally import Tally, variances
-from itolab.montecarlo.tuning import QMC_RATE, cheapest
+from itolab.montecarlo.tally import Reading, Tally
+from itolab.montecarlo.tuning import BEST_RATE, QMC_RATE, cheapest
 from itolab.montecarlo.work import Work
 
 FIRST_PATHS = 1024
@@ -38,7 +38,7 @@ class Term:
         self.sampler, self.estimator, self._work = sampler, estimator, work
         self._surprise, self._choices = surprise, choices
         self.seed, self.count = work.new_seed(), 0
-        self.history: list[Tally] = []
+        self.history: list[Reading] = []
         self._variance: tuple[Tally, np.ndarray] | None = None
 
     @property
@@ -58,7 +58,7 @@ class Term:
                 self.tally = self.tally + tally if self.count else tally
                 self.count = self.tally.count
                 if not self.history or self.count >= 2 * self.history[-1].count:
-                    self.history.append(self.tally)
+                    self.history.append(self.tally.reading)
         if not (spread := self.tally.span.max()) < SPREADS[1]:
             raise ValueError(
                 f"the values of f differ by {spread:.1g}, which is too much to square; divide f by a constant"
@@ -73,7 +73,7 @@ class Term:
     @property
     def is_sparse(self) -> np.ndarray:
         """Where so few paths differ from the rest that the variance is mostly luck."""
-        return self.is_blind[0] | self.tally.has_heavy_tails()[0]
+        return self.is_blind[0] | self.tally.has_heavy_tails[0]
 
     def search(self) -> bool:
         """Look for the paths that a sparse value lacks, if that is cheap. Say whether it did."""
@@ -90,7 +90,7 @@ class Term:
 
     def _floored_variance(self) -> np.ndarray:
         tally = self.tally
-        variance = variances(tally.covariance())
+        variance = tally.reading.variance
         if self.estimator.is_replicated:
             # At a step, a replicate gains or loses one point, and all may do alike by chance. About two are
             # assumed to differ, unless more are seen to. A derivative has steps wherever the payoff has kinks.
@@ -114,9 +114,12 @@ class Term:
             return False
         is_free, self._choices = self._choices == "any", ""
         plain = float((importance * self.tally.path_variance[0]).max())
-        better = cheapest(self.estimator, self.sampler, self._work, importance, plain, is_free=is_free)
+        better, needed = cheapest(
+            self.estimator, self.sampler, self._work, importance, plain, is_free=is_free
+        )
         if better is not self.estimator:
-            fresh = Term(self.sampler, better, self._work, self._surprise).extend(4 * FIRST_PATHS)
+            count = FIRST_PATHS << min(max(math.ceil(math.log2(needed / FIRST_PATHS + 1e-9)), 2), 5)
+            fresh = Term(self.sampler, better, self._work, self._surprise).extend(count)
             # It must not forget a rare event that has been seen.
             while fresh.count < 8 * self.count and (fresh.is_blind & ~self.is_blind)[0].any():
                 fresh.extend(4 * fresh.count)
@@ -133,7 +136,7 @@ class Term:
             self.extend(part * math.ceil(self.count * max(excess, 1.01) ** (1 / QMC_RATE) / part))
         elif self.estimator.is_replicated:
             # Too few points cost nothing but another round, so assume the best rate.
-            doublings = math.ceil(math.log2(min(max(excess, 1.01) ** (1 / 3), _MOST_GROWTH)))
+            doublings = math.ceil(math.log2(min(max(excess, 1.01) ** (1 / BEST_RATE), _MOST_GROWTH)))
             self.extend(2 ** (int(math.log2(self.count)) + doublings))
         else:
             self.extend(math.ceil(self.count * min(max(1.05 * excess, 1.2), _MOST_GROWTH**2) / 128) * 128)
@@ -142,8 +145,7 @@ class Term:
         """Whether the variance has fallen so slowly that a power of two is no better than any other count."""
         earlier = [tally for tally in self.history if 16 * tally.count <= self.count][-1:]
         return any(
-            variances(tally.covariance())[0].max()
-            < self.variance()[0].max() * (self.count / tally.count) ** 1.5
+            tally.variance[0].max() < self.variance()[0].max() * (self.count / tally.count) ** 1.5
             for tally in earlier
         )
 

@@ -11,11 +11,10 @@ from itolab.core.errors import AccuracyWarning, warn
 from itolab.montecarlo.estimator import MOST_ROTATED, Estimator, Sample
 from itolab.montecarlo.normals import by_dimension, normal_block
 from itolab.montecarlo.source import Bridge, Draw, Sampler
-from itolab.montecarlo.tally import variances
 from itolab.montecarlo.work import Work
 
-QMC_RATE = 1.4
-"""How fast the variance is expected to fall with more Sobol points: between 1 and 3, by the payoff's smoothness."""
+QMC_RATE, BEST_RATE = 1.4, 3
+"""How fast the variance is expected to fall with more Sobol points, and how fast for the smoothest payoff."""
 
 _PILOT_NUMBERS = 2**22
 _SAFE_SHIFT = 1.5
@@ -70,21 +69,24 @@ def _turned(estimator: Estimator, sample: Sample, importance: np.ndarray | None)
 
 def cheapest(
     start: Estimator, sampler: Sampler, work: Work, importance: np.ndarray, variance: float, *, is_free: bool
-) -> Estimator:
+) -> tuple[Estimator, float]:
     """The variant of ``start`` that soonest brings ``importance`` times the variance of the mean down to one.
 
     ``variance`` is that product for one plain path. Unless ``is_free``, only a turn is considered.
+    Beside it is a low guess at the paths that it needs.
     """
     paths = pilot_size(sampler, max(2048, min(variance / 1e5, 2e7 / sampler.cost)))
     costs: dict[Estimator, float] = {}
+    needs: dict[Estimator, float] = {}
 
-    def assess(estimator: Estimator) -> Sample:
-        sample = work.sample(estimator, sampler, paths)
+    def assess(estimator: Estimator, normals: np.ndarray | None = None) -> Sample:
+        sample = work.sample(estimator, sampler, paths, normals)
         tally = estimator.tally(sample)
-        excess = float((variances(tally.covariance())[0] * importance).max())
-        if tally.varied[0].any() and not (estimator.shift and tally.has_heavy_tails()[0].any()):
+        excess = float((tally.reading.variance[0] * importance).max())
+        if tally.varied[0].any() and not (estimator.shift and tally.has_heavy_tails[0].any()):
             rate = QMC_RATE if estimator.is_replicated and excess * paths < variance / 4 else 1
             costs[estimator] = paths * excess ** (1 / rate) * estimator.cost(sampler)
+            needs[estimator] = paths * excess ** (1 / BEST_RATE)
         return sample
 
     bridge = sampler.bridge(detailed=True)
@@ -98,12 +100,15 @@ def cheapest(
         turned = sobol if start.direction is not None else _turned(sobol, sample, importance)
         if turned is not sobol and turned.direction is not None and sample.normals is not None:
             if bridge.dimensions > 1:
-                assess(turned)
+                assess(turned, sample.normals)
             size = np.abs(_hardest(sample.values.parts, importance))
             centre = np.einsum("k,tkr->tr", turned.direction, sample.normals).ravel() @ size / size.sum()
             if is_free and abs(centre) > 0.2:
-                assess(replace(turned, shift=float(np.clip(centre, -_SAFE_SHIFT, _SAFE_SHIFT))))
-    return min(costs, key=costs.__getitem__, default=start)
+                assess(
+                    replace(turned, shift=float(np.clip(centre, -_SAFE_SHIFT, _SAFE_SHIFT))), sample.normals
+                )
+    best = min(costs, key=costs.__getitem__, default=start)
+    return best, needs.get(best, 0)
 
 
 def aimed(estimator: Estimator, sampler: Sampler, work: Work) -> Estimator:

@@ -23,8 +23,8 @@ from itolab.montecarlo.tally import Tally
 from itolab.random.seeds import derive_key
 
 # Costs count operations; a core does about ten million in a millisecond.
-_BLOCK_COST, _TASK_COST, _THREAD_COST = 4e8, 4e8, 4e7
-_BLOCK_NUMBERS = 2**18
+_BLOCK_COST, _TASK_COST, _THREAD_COST = 4e8, 4e8, 1e8
+_BLOCK_NUMBERS, _MOST_NUMBERS = 2**19, 2**22
 # A card needs a quarter of a million paths to fill it. Its blocks do not depend on which card it is.
 _CARD_PATHS, _CARD_COST, _CARD_NUMBERS = (2**18, 2**22), 1e12, 2**25
 _FIRST_PURPOSE = 1000
@@ -51,10 +51,10 @@ class Work:
     def new_seed(self) -> int:
         return derive_key(self.seed, next(self._purposes)) >> 1
 
-    def sample(self, estimator: Estimator, sampler: Sampler, paths: int) -> Sample:
+    def sample(self, estimator: Estimator, sampler: Sampler, paths: int, normals: Any = None) -> Sample:
         """A pilot, with all its values."""
         self.spent += paths * estimator.cost(sampler)
-        return estimator.sample(sampler, self.new_seed(), range(paths), self._poll)
+        return estimator.sample(sampler, self.new_seed(), range(paths), self._poll, normals=normals)
 
     def _poll(self, fraction: float = 0.0) -> None:
         if self._report:
@@ -67,8 +67,10 @@ class Work:
         cost, bridge = estimator.cost(sampler), estimator.bridge(sampler)
         rows = sampler.rows + (0 if bridge is None else bridge.dimensions)
         least = 32 if len(paths) < 2**13 or rows > 2**12 else 256
-        shared = max(len(paths) / 16, _THREAD_COST / cost)
-        block = 2 ** int(math.log2(max(least, min(_BLOCK_COST / cost, _BLOCK_NUMBERS / rows, 2**16, shared))))
+        # A tally has 256 numbers for each value, so a block of fewer paths spends its time in merging.
+        shared = max(len(paths) / 16, _THREAD_COST / cost, min(rows, 256))
+        cached = max(_BLOCK_NUMBERS / rows, min(256, _MOST_NUMBERS / rows))
+        block = 2 ** int(math.log2(max(least, min(_BLOCK_COST / cost, cached, 2**16, shared))))
         if device := self.place.device:
             wanted = min(max(_CARD_COST / cost, _CARD_PATHS[0]), _CARD_PATHS[1], _CARD_NUMBERS / rows)
             block = 2 ** int(math.log2(max(least, wanted)))
