@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itolab.expr import loops, ops
 from itolab.expr.nodes import INT, Node, constant
 from itolab.expr.tensor import Tensor
+from itolab.random.variates import normal_quantile
 from itolab.sde import streams
 from itolab.sde.dynamics import Dynamics
 from itolab.sde.equation import with_component
@@ -24,8 +25,8 @@ def across_jumps(
     followed: tuple[int, int, Node],
     levels: Sequence[Node],
     seen: Sequence[Node],
-) -> list[Node]:
-    """``seen`` after the move: the highest value so far, then when it first met each level.
+) -> tuple[State, list[Node]]:
+    """The state and ``seen`` after the move. That is the highest value so far, then when it first met each level.
 
     ``followed`` is the component, the sign with which it is watched, and the variance per unit time of it or
     of its logarithm.
@@ -35,11 +36,12 @@ def across_jumps(
     def wait(stream: int, index: Node, length: Node, x: Tensor, *notes: Node) -> tuple[Tensor, list[Node]]:
         left, rest, top, *times = notes
         rise, start, variance = rest, side * x.at(k), rate * length
+        u, v = loops.draw("uniform", stream, index)
         if length is not left:
             share = ops.select(length < left, length / left, 1)
-            rise = rest * share + ops.sqrt(variance * (1 - share)) * loops.draw("normal", stream, index)[0]
+            rise = rest * share + ops.sqrt(variance * (1 - share)) * normal_quantile(u)
         upwards = ops.copysign(1, start) if is_geometric else constant(side)
-        height = bridge_maximum(upwards * rise, variance, loops.draw("exponential", stream + 1, index)[0])
+        height = bridge_maximum(upwards * rise, variance, -ops.log(v))
         highest = start * ops.exp(upwards * height) if is_geometric else start + height
         for j, level in enumerate(levels):
             gap = ops.select(
@@ -56,4 +58,6 @@ def across_jumps(
     ended, notes = jump_after(
         dynamics.equation, stages[0], t, w.h, lambda *given: wait(streams.WAITS, *given), [w.h, rise, *seen]
     )
-    return wait(streams.WAITS + 4, w.index, notes[0], ended.x, *notes)[1][2:]
+    x, (_, _, *seen) = wait(streams.WAITS + 4, w.index, notes[0], ended.x, *notes)
+    # With no other component or wall to move, the step's own loop over the jumps is not needed.
+    return (ended._replace(x=x) if x.size == 1 and not dynamics.equation.walls else stages[-1]), list(seen)

@@ -113,7 +113,7 @@ class _Path:
         return columns, [size, *(x.at(k) for k in range(min(x.size, 8))), *tracked.values()]
 
     def follow(self, move: Move) -> Move:
-        self.state, self.memory = move.stages[-1], self.watchers.advance(self.memory, move)
+        self.state, self.memory = self.watchers.advance(self.memory, move)
         return move
 
     def step(self, t: Node, w: Increments) -> Move:

@@ -189,7 +189,7 @@ class Watchers:
                 memory[watch.value.attr] = ops.select(is_date, new, old)
         return memory
 
-    def advance(self, memory: Memory, move: Move) -> Memory:
+    def advance(self, memory: Memory, move: Move) -> tuple[State, Memory]:
         memory, h = dict(memory), move.w.h
         if self.barrier:
             gap, variance = (
@@ -204,21 +204,21 @@ class Watchers:
             memory[f"spread{k}"] += ops.times(followed.rate(move.t, move.stages[0]), h * h * h / 12)
             memory[f"integrand{k}"] = value
         if self.follows_jumps:
-            self._cross_jumps(memory, move)
-        else:
-            for k in range(len(self.bridges)):
-                self._cross(memory, k, move)
-        return memory
+            return self._cross_jumps(memory, move), memory
+        for k in range(len(self.bridges)):
+            self._cross(memory, k, move)
+        return move.stages[-1], memory
 
-    def _cross_jumps(self, memory: Memory, move: Move) -> None:
+    def _cross_jumps(self, memory: Memory, move: Move) -> State:
         (followed,), ((_, side),), equation = self._extremes, self.bridges, self.dynamics.equation
         assert followed.component is not None
         rate = equation.unconfined.variance(move.t, Tensor.full(equation.x.shape, 1.0)).at(followed.component)
         names, levels = ["top0", *(w.value.attr for w in self._hits)], [*map(self._height, self._hits)]
-        top, *times = across_jumps(
+        state, (top, *times) = across_jumps(
             self.dynamics, move, (followed.component, side, rate), levels, [memory[name] for name in names]
         )
         memory.update(zip(names, [self._confined(top, followed, side, move)[0], *times], strict=True))
+        return state
 
     def _cross(self, memory: Memory, number: int, move: Move) -> None:
         """Sample how high the bridge rose, and when it first met each level."""
