@@ -19,7 +19,8 @@ from itolab.montecarlo.expectation import Task, estimate, one_value_each
 from itolab.montecarlo.payoff import Question
 from itolab.montecarlo.schedule import Schedule, wanted_times
 from itolab.montecarlo.sde_program import payoff_program, watchers_of
-from itolab.montecarlo.sde_source import SdeSampler, SdeSource, split_params
+from itolab.montecarlo.sde_sampler import SdeSampler
+from itolab.montecarlo.sde_source import SdeSource, split_params
 from itolab.montecarlo.source import TILE, Bridge, Draw, Nudge
 from itolab.random.seeds import derive_key
 from itolab.sde.model import SDE

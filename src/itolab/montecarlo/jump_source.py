@@ -14,7 +14,6 @@ from itolab.core.grid import output_times
 from itolab.engine.placement import ONE_THREAD, Placement
 from itolab.engine.program import Program
 from itolab.engine.residence import allocate_on, module_of
-from itolab.expr.walk import depends_on
 from itolab.markov.arrivals import counting_reactor, counting_run, is_bulky
 from itolab.markov.batches import batched_if_busy
 from itolab.markov.chains import FiniteChain
@@ -30,7 +29,7 @@ from itolab.montecarlo.estimate import Estimate
 from itolab.montecarlo.expectation import Task, estimate, expect_sde, one_value_each
 from itolab.montecarlo.jump_program import PIECE, SLOTS, SPLIT, jump_payoff_program, varies_between_events
 from itolab.montecarlo.labelled import LabelledPayoff
-from itolab.montecarlo.payoff import Payoff, Question
+from itolab.montecarlo.payoff import NEVER_HIT, Payoff, Question
 from itolab.montecarlo.schedule import Schedule, wanted_times
 from itolab.montecarlo.sde_source import split_params
 from itolab.montecarlo.source import Bridge, Draw, Sampler, Source, Values
@@ -136,18 +135,14 @@ class JumpSource(Source):
         self._run = dataclasses.replace(
             run, arguments=arguments, max_events=self._max_events, place=ONE_THREAD
         )
-        only_hits = {(watch.kind, watch.dates) for watch in payoff.watches} == {("hit", None)}
-        may_settle = only_hits and not payoff.uses_state and self.times == 1
         self.program = jump_payoff_program(
-            run.motion, tuple(payoff.watches), tuple(payoff.columns), stops.is_even, may_settle
+            run.motion, tuple(payoff.watches), tuple(payoff.columns), stops.is_even, payoff.ends_at_hits
         )
         self.has_pieces = any(varies_between_events(watch, run.motion) for watch in payoff.watches)
         self.order = 2 if self._leap or self.has_pieces else math.inf
         self.shape, self.control_means = payoff.shape, payoff.control_means
         self.seeks_events = payoff.seeks_events
-        sources = [*payoff.x.parts(), *(watch.value for watch in payoff.watches)]
-        varies = [depends_on([column], sources) for column in payoff.columns[: payoff.size]]
-        self.may_vary = np.outer((times > t0) | (len(rows) > 1), varies)
+        self.may_vary = np.outer((times > t0) | (len(rows) > 1), payoff.varies())
 
     def _started(self, paths: int | None, key: int) -> Reactor:
         process, span = self._process, (self._times[0], float(self._times[1][-1]))
@@ -253,7 +248,6 @@ class _JumpSampler(Sampler):
         return other
 
     def explain(self, draw: Draw, path: int, count: str) -> Exception:
-        advice = " A level that is never hit gives inf: cap the time, as in min(tau, t), or ask for tau <= t."
         return ValueError(
-            f"f is NaN or infinite on {count}; the first is path {path}.{advice * self._has_hits}"
+            f"f is NaN or infinite on {count}; the first is path {path}.{NEVER_HIT * self._has_hits}"
         )

@@ -153,9 +153,7 @@ class LawSource(Source):
             self._question, states, target.is_scalar, params, dict(self.drawn.values), target.example, times
         )
         self.shape, self.control_means = payoff.shape, payoff.control_means
-        self.may_vary = np.array(
-            [[depends_on([node], payoff.x.parts()) for node in payoff.columns[: payoff.size]]]
-        )
+        self.may_vary = np.array([payoff.varies()])
 
     def sampler(self, level: int, *, coupled: bool = False) -> ProgramSampler:
         return _LawSampler(self)

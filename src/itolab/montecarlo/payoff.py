@@ -14,7 +14,7 @@ from itolab.core.errors import did_you_mean
 from itolab.expr.arguments import Arguments
 from itolab.expr.nodes import Node, symbol
 from itolab.expr.tensor import Tensor
-from itolab.expr.walk import ordered, substitute, symbols_in
+from itolab.expr.walk import dependents, ordered, substitute, symbols_in
 from itolab.random.philox import LANE
 from itolab.sde.coefficients import TIME, state_variable
 from itolab.sde.parameters import Wanted, wanted_by
@@ -23,6 +23,7 @@ from itolab.sde.start import component_number
 from itolab.sde.trackers import Average, HittingTime, Integral, Maximum, Tracker
 
 MOST_VALUES = 4096
+NEVER_HIT = " A level that is never hit gives inf: cap the time, as in min(tau, t), or ask for tau <= t."
 
 
 class Watch(NamedTuple):
@@ -84,6 +85,7 @@ class Payoff:
     """A `Question` as graphs in the time, the state and the watches. Their numbers go into ``values``.
 
     ``columns`` holds the payoff's ``size`` numbers, then the controls. ``start`` has a row for some first states.
+    If it ``ends_at_hits``, nothing matters of a path once it has hit every level.
     """
 
     def __init__(
@@ -119,7 +121,13 @@ class Payoff:
         used = set(symbols_in(self.columns))
         self.watches = [w._replace(threshold=self._threshold(w)) for w in self.watches if w.value in used]
         self.seeks_events = any(w.dates is None and w.kind in ("extreme", "hit") for w in self.watches)
-        self.uses_state = not used.isdisjoint(self.x.parts())
+        only_hits = {(watch.kind, watch.dates) for watch in self.watches} == {("hit", None)}
+        self.ends_at_hits = only_hits and used.isdisjoint(self.x.parts()) and len(self._times) == 1
+
+    def varies(self) -> list[bool]:
+        """Which of its numbers depend on the path."""
+        moved = dependents(self.columns, [*self.x.parts(), *(watch.value for watch in self.watches)])
+        return [column in moved for column in self.columns[: self.size]]
 
     def _threshold(self, watch: Watch) -> Node | None:
         users = [node for node in ordered(self.columns) if watch.value in node.args]

@@ -10,23 +10,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from itolab.core.errors import DivergenceError
 from itolab.core.grid import Grid
 from itolab.core.summary import brief
-from itolab.engine.program import Program
-from itolab.expr.nodes import Node
 from itolab.expr.tensor import Tensor
 from itolab.expr.walk import depends_on
-from itolab.montecarlo.compiled import ProgramSampler
 from itolab.montecarlo.first_grid import watched_panels
 from itolab.montecarlo.heston_marginal import MARGINAL, MOST_TIMES, marginal_arguments, tables
 from itolab.montecarlo.heston_series import FIRST_TERMS, MOST_DATES, Series, series, series_arguments
 from itolab.montecarlo.payoff import Payoff, Question
 from itolab.montecarlo.schedule import Schedule
-from itolab.montecarlo.sde_program import Design, payoff_program, watchers_of
-from itolab.montecarlo.source import Bridge, Draw, Source
-from itolab.montecarlo.steering import brownian_bridge, shared_start, steering_arguments
-from itolab.montecarlo.watching import SURVIVAL
+from itolab.montecarlo.sde_program import Design, watchers_of
+from itolab.montecarlo.sde_sampler import SdeSampler
+from itolab.montecarlo.source import Draw, Source
+from itolab.montecarlo.steering import shared_start
 from itolab.random.seeds import derive_key
 from itolab.sde.binding import bind
 from itolab.sde.coefficients import Frozen
@@ -121,10 +117,8 @@ class SdeSource(Source):
             if self._shift is None
             else _checked_shift(payoff.of_time_and_state(self._shift, "shift"), problem)
         )
-        sources = [*payoff.x.parts(), *(watch.value for watch in payoff.watches)]
-        varies = [depends_on([column], sources) for column in payoff.columns[: payoff.size]]
         is_noisy = not problem.structure.deterministic or bool(problem.equation.stated.jumps)
-        self.may_vary = np.outer((is_noisy & (times > t0)) | (len(problem.start) > 1), varies)
+        self.may_vary = np.outer((is_noisy & (times > t0)) | (len(problem.start) > 1), payoff.varies())
 
     def plan(self, method: str | None, dt: float | None, wrt: Sequence[str] = ()) -> None:
         """Choose the scheme, and the steps of level 0."""
@@ -220,7 +214,6 @@ class SdeSource(Source):
 
     def _design(self, is_even: bool, steps: int = 0, terms: int | None = None) -> Design:
         payoff, problem = self.payoff, self.problem
-        only_hits = {(watch.kind, watch.dates) for watch in payoff.watches} == {("hit", None)}
         return Design(
             Dynamics(problem.equation, series(terms) if terms else self._scheme),
             tuple(payoff.watches),
@@ -229,7 +222,7 @@ class SdeSource(Source):
             is_even,
             not self.has_random_start and bool(problem.start.min() > 0),
             self.has_random_start,
-            only_hits and not payoff.uses_state and self.times == 1 and steps >= _LONG_RUN,
+            payoff.ends_at_hits and steps >= _LONG_RUN,
             self.is_brownian,
             shares_start=len(problem.start) == 1 and 1 < problem.equation.size <= _FEW_STATES,
         )
@@ -311,10 +304,6 @@ def _random_starts(x0: Any, named: Any, bounds: Any, states: tuple[str, ...], dr
     return start_arguments(start)
 
 
-def _steered(more: Callable[[Draw], dict[str, Any]] | None, draw: Draw) -> Mapping[str, Any]:
-    return steering_arguments(draw) | (more(draw) if more else {})
-
-
 def _checked_shift(shift: Tensor, problem: Problem) -> Frozen:
     noises = problem.equation.noises
     if shift.shape not in ((), (noises,)):
@@ -322,69 +311,3 @@ def _checked_shift(shift: Tensor, problem: Problem) -> Frozen:
             f"shift must be one number or one for each of the {noises} noise(s), got shape {shift.shape}"
         )
     return Frozen.of(shift if shift.shape else Tensor.full((noises,), shift.at()))
-
-
-class SdeSampler(ProgramSampler):
-    def __init__(self, source: SdeSource, level: int, coupled: bool) -> None:
-        self._source, self._level, self._coupled = source, level, coupled
-        self._design, grid, arguments = source.level_arguments(level, coupled)
-        self.block_arguments = functools.partial(_steered, source.block_arguments(level))
-        self.steps, self.dt, self.terms = grid.steps, grid.dt, source.terms(level)
-        super().__init__(
-            arguments, grid.steps >> (coupled and not self.terms), source.times, source.payoff.size
-        )
-
-    @functools.cached_property
-    def _programs(self) -> dict[str, Program]:
-        return {}
-
-    def program(self, draw: Draw | None) -> Program:
-        skeleton = (
-            "none" if draw is None or draw.bridge is None else "partial" if draw.bridge.detail else "whole"
-        )
-        if skeleton not in self._programs:
-            self._programs[skeleton] = payoff_program(self._design, self._coupled, skeleton)
-        return self._programs[skeleton]
-
-    def bridge(self, *, detailed: bool) -> Bridge | None:
-        if self._design.dynamics.equation.structure.deterministic:
-            return None
-        watchers = watchers_of(self._design)
-        return brownian_bridge(
-            self.steps, self._design.normals, len(watchers.sums) + len(watchers.bridges), detailed
-        )
-
-    def breaks(self, node: Node) -> bool:
-        if node.op in ("sqrt", "pow"):
-            return restrictions(self._design.dynamics.equation.stated).has_rough_noise
-        is_guard = any(arg.op == "symbol" and arg.attr.endswith(f".{SURVIVAL}") for arg in node.args)
-        return super().breaks(node) and not is_guard
-
-    def explain(self, draw: Draw, path: int, count: str) -> Exception:
-        source, outputs = self._source, self.execute(draw, self.block_arguments(draw), seen=True)
-        values, seen = (outputs[name][path - draw.paths.start] for name in ("values", "seen"))
-        slot = int(np.isfinite(values).all(axis=1).argmin())
-        time, recipe = float(source._times[1][slot]), source.recipe(draw, path, self._level)
-        if not np.isfinite(seen[slot, 0]):
-            return DivergenceError(
-                f"{count} blew up; path {path} by t = {time:g}, with method {source.method!r} and dt = {self.dt:.4g}. "
-                f"Give a smaller dt or leave it out; if that fails too, the solution itself may explode. {recipe}",
-                time,
-            )
-        barrier = watchers_of(self._design).barrier
-        watched = [w.value.attr for w in self._design.watches if not (barrier and w is barrier[0])]
-        names = [
-            *source.problem.states[:8],
-            *(name.partition(".")[2].removesuffix("[0]") for name in watched),
-        ]
-        pairs = list(zip(names, seen[slot, 1:], strict=True))
-        if source._scheme is MARGINAL and (heston := source.problem.structure.heston):
-            del pairs[heston.variance]
-        shown = ", ".join(f"{name} = {value:.6g}" for name, value in pairs)
-        advice = (
-            " A level that is never hit gives inf: cap the time, as in min(tau, t), or ask for tau <= t."
-            * bool(np.isinf(seen[slot]).any())
-        )
-        return ValueError(
-            f"f is NaN or infinite on {count}; at t = {time:g}, path {path} has {shown}.{advice} {recipe}"
-        )

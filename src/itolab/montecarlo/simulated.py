@@ -15,7 +15,8 @@ from itolab.expr.tensor import Tensor
 from itolab.montecarlo.payoff import Question
 from itolab.montecarlo.schedule import Schedule
 from itolab.montecarlo.sde_program import watchers_of
-from itolab.montecarlo.sde_source import SdeSampler, SdeSource, split_params
+from itolab.montecarlo.sde_sampler import SdeSampler
+from itolab.montecarlo.sde_source import SdeSource, split_params
 from itolab.montecarlo.source import Draw, Source
 from itolab.montecarlo.steering import FIRST_PATH
 from itolab.random.philox import LANE

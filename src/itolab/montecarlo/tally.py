@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -28,12 +27,12 @@ def _variances(products: np.ndarray) -> np.ndarray:
     return products[..., 0] if products.shape[-1] == 1 else np.diagonal(products, 0, -2, -1)
 
 
-def _extremes(values: np.ndarray, reduce: Callable[..., np.ndarray]) -> np.ndarray:
+def _extremes(values: np.ndarray, which: str) -> np.ndarray:
     """In two stages, since NumPy is slow along short rows."""
     *shape, count = values.shape
     for width in 16 * _GROUPS, _GROUPS:
         if count > width and not count % width:
-            values, count = reduce(values.reshape(*shape, -1, width), axis=-2), width
+            values, count = getattr(values.reshape(*shape, -1, width), which)(axis=-2), width
     return values
 
 
@@ -75,7 +74,7 @@ class Tally:
         padded = values
         if missing := -count % _GROUPS:
             padded = np.concatenate([values, values[..., np.arange(missing) % count]], axis=-1)
-        highest, lowest = _extremes(padded, np.max), _extremes(padded, np.min)
+        highest, lowest = _extremes(padded, "max"), _extremes(padded, "min")
         is_constant = highest.max(axis=-1) == lowest.min(axis=-1)
         mean = np.where(is_constant, values[..., 0], values.sum(axis=-1) / count)
         deviations = values - mean[..., None]

@@ -7,20 +7,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from itolab.expr import loops, ops
-from itolab.expr.derivatives import gradient, push_forward
-from itolab.expr.nodes import COMPARISONS, FALSE, FLOAT, ONE, ZERO, Node, constant
+from itolab.expr.nodes import FALSE, FLOAT, ZERO, Node, constant
 from itolab.expr.tensor import Tensor
-from itolab.expr.walk import dependents, depends_on, substitute
+from itolab.expr.walk import substitute
 from itolab.montecarlo.crests import first_crest, next_crest
+from itolab.montecarlo.followed import Followed
 from itolab.montecarlo.jump_bridges import across_jumps
 from itolab.montecarlo.payoff import Watch
 from itolab.sde import streams
 from itolab.sde.coefficients import TIME
 from itolab.sde.dynamics import Dynamics
-from itolab.sde.equation import with_component
 from itolab.sde.increments import Increments, bridge_maximum
 from itolab.sde.schemes.exact import CONSTANT, GEOMETRIC
-from itolab.sde.schemes.square_root import QE
 from itolab.sde.state import State
 from itolab.sde.walls import hitting_fraction
 
@@ -41,62 +39,6 @@ def _prefixed(prefix: str, memory: Memory) -> Memory:
     return {prefix + key: value for key, value in memory.items()}
 
 
-class _Followed:
-    """A function of the state, in the coordinate in which its noise is most nearly constant."""
-
-    def __init__(self, g: Node, dynamics: Dynamics, *, may_take_log: bool, is_brownian: bool) -> None:
-        self.dynamics, self.equation = dynamics, dynamics.equation
-        equation, x = self.equation, self.equation.x
-        self.component = x.parts().index(g) if g in x.parts() else None
-        self.is_log = may_take_log and self._keeps_its_sign()
-        self._g = ops.log(g) if self.is_log else g
-        at = with_component(x, self.component or 0, ONE) if self.is_log else x
-        loadings = equation.loadings(TIME, at)
-        if self.component is not None:
-            self._response = loadings.row(self.component)
-            self._rate = equation.variance(TIME, at).at(self.component)
-        else:
-            parts = x.parts()
-            slopes = gradient(g, parts) if parts[0].size else [push_forward([g], {p: ONE})[0] for p in parts]
-            self._response = Tensor.from_parts(slopes, x.shape) @ loadings
-            self._rate = (self._response @ self._response).at()
-        self._rate = self._rate if is_brownian else ZERO
-        self.has_constant_noise = not depends_on([self._rate], x.parts())
-        steps = (*COMPARISONS, "floor", "rint", "copysign")
-        self.may_step = any(node.op in steps for node in dependents([g], x.parts()))
-        # A component whose drift depends on itself alone turns only by noise.
-        others = [TIME, *(part for part in x.parts() if part is not g)]
-        self.may_turn = (
-            self.component is None
-            or not is_brownian
-            or depends_on([equation.drift(TIME, x).at(self.component)], others)
-        )
-
-    def _keeps_its_sign(self) -> bool:
-        structure, scheme = self.equation.structure, self.dynamics.scheme
-        if self.component is None or self.equation.stated.jumps:
-            return False
-        if scheme is QE and structure.heston:
-            return structure.heston.price == self.component and not structure.heston.is_log
-        return scheme.is_exact and structure.geometric and not structure.linear
-
-    def _at(self, nodes: Sequence[Node], t: Node, state: State) -> list[Node]:
-        return substitute(nodes, {TIME: t, **self.equation.x.matching(self.dynamics.visible(state))})
-
-    def value(self, t: Node, state: State) -> Node:
-        return self._at([self._g], t, state)[0]
-
-    def height(self, level: Node) -> Node:
-        return ops.log(ops.maximum(level, 0)) if self.is_log else level
-
-    def rate(self, t: Node, state: State) -> Node:
-        """Its variance per unit time."""
-        return ops.select(state.memory.get("stopped", FALSE), 0, self._at([self._rate], t, state)[0])
-
-    def response(self, t: Node, state: State) -> Tensor:
-        return Tensor.from_parts(self._at(self._response.parts(), t, state), self._response.shape)
-
-
 class Watchers:
     """All the watches of one path. Their memory is by name, beside the model's own.
 
@@ -112,13 +54,13 @@ class Watchers:
         self.bridges = list(dict.fromkeys((w.g, w.side) for w in continuous if w.kind in ("extreme", "hit")))
         self.sums = list(dict.fromkeys(w.g for w in continuous if w.kind in ("integral", "average")))
         self._extremes = [
-            _Followed(g, dynamics, may_take_log=is_positive, is_brownian=is_brownian) for g, _ in self.bridges
+            Followed(g, dynamics, may_take_log=is_positive, is_brownian=is_brownian) for g, _ in self.bridges
         ]
         self._integrands = [
-            _Followed(g, dynamics, may_take_log=False, is_brownian=is_brownian) for g in self.sums
+            Followed(g, dynamics, may_take_log=False, is_brownian=is_brownian) for g in self.sums
         ]
         self._hits = [watch for watch in continuous if watch.kind == "hit"]
-        self.barrier: tuple[Watch, _Followed] | None = None
+        self.barrier: tuple[Watch, Followed] | None = None
         # No bridge follows a g that has steps.
         orders = [1 / (1 + each.may_step) for each in self._extremes]
         self.order = min([math.inf, *orders, *(2 / (1 + each.may_step) for each in self._integrands)])
@@ -137,7 +79,7 @@ class Watchers:
                 if watch.threshold is not None and not dynamics.equation.domain:
                     self.barrier, self.bridges, self._extremes, self._hits = (watch, followed), [], [], []
 
-    def _bridge_of(self, watch: Watch) -> tuple[int, _Followed]:
+    def _bridge_of(self, watch: Watch) -> tuple[int, Followed]:
         number = self.bridges.index((watch.g, watch.side))
         return number, self._extremes[number]
 
@@ -272,7 +214,7 @@ class Watchers:
                 new if last is end else ops.select(last >= level, ops.minimum(new, t + w.h), new)
             )
 
-    def _confined(self, top: Node, followed: _Followed, side: int, move: Move) -> tuple[Node, Node | None]:
+    def _confined(self, top: Node, followed: Followed, side: int, move: Move) -> tuple[Node, Node | None]:
         """A component stays in its domain, and reaches a wall exactly when the model says that it does."""
         equation, k = self.dynamics.equation, followed.component
         if k is None or followed.is_log:
