@@ -273,6 +273,8 @@ def test_a_singular_matrix_serves_only_what_the_jitter_cannot_move():
             question([1.0, 7.0])
     with pytest.raises(ValueError, match="singular to 16 digits"):
         il.loglik(K.SquaredExponential(), np.sin(t), t)
+    with pytest.raises(ValueError, match="singular to 16 digits"):
+        il.loglik(K.SquaredExponential(), [np.sin(t), np.cos(t)], [t, t])
     advised = il.condition(K.SquaredExponential(), np.sin(t), t, noise=1e-5)
     assert np.isfinite([advised.loglik, *advised.mean(np.arange(9)), *advised.var(np.arange(9))]).all()
 

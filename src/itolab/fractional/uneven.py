@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from itolab.core.checks import check_memory
-from itolab.core.jit import loop
+from itolab.engine.staged import across, maximum, rounds, routine, scratch, sqrt, summed
+from itolab.gaussian.layout import combine, fill
 
+_AT_ONCE = 256
 _SPACING = 0.38
 _SLOWEST, _FASTEST = 1e-5, 30
 
@@ -26,10 +28,11 @@ class Recurrence:
 
     terms: np.ndarray
     deviations: np.ndarray
+    scale: float
 
     def __call__(self, normals: np.ndarray) -> np.ndarray:
         """The increments, from a row of standard normals for each path."""
-        values = np.array(normals.T, order="C")
+        values = np.multiply(normals.T, self.scale, order="C")
         _apply(self.terms, self.deviations, values)
         return values.T
 
@@ -39,7 +42,7 @@ def recurrence(t: np.ndarray, hurst: float) -> Recurrence:
     gaps = np.diff(t) / span
     rates = np.exp(np.arange(math.log(_SLOWEST), math.log(_FASTEST / gaps.min()), _SPACING))
     check_memory(
-        48 * len(gaps) * len(rates),
+        24 * len(gaps) * len(rates),
         f"fractional noise on {len(gaps):,} uneven steps",
         "give times that are multiples of one gap",
     )
@@ -52,50 +55,47 @@ def recurrence(t: np.ndarray, hurst: float) -> Recurrence:
     weights = np.concatenate([[slow], rates ** (2 - power), [beyond(rates[-1], -power)]])
     weights *= _SPACING * hurst * (power - 1) / math.gamma(2 - power)
     rates = np.append(beyond(rates[0], 3 - power) / slow, rates)
-    terms = np.zeros((len(gaps), 3, len(weights)))
-    terms[:, 1, :-1] = np.exp(-np.minimum(np.outer(gaps, rates), 100))
-    terms[:, 2, :-1], terms[:, 2, -1] = -np.expm1(-np.outer(gaps, rates)) / rates, 1
-    terms[:, 0] = terms[:, 2] * weights
+    terms = np.empty((len(gaps), 3, len(weights)))
+    for first in range(0, len(gaps), _AT_ONCE):
+        part, exponents = terms[first : first + _AT_ONCE], np.outer(gaps[first : first + _AT_ONCE], -rates)
+        part[:, 1, :-1], part[:, 1, -1] = np.exp(np.maximum(exponents, -100)), 0
+        part[:, 2, :-1], part[:, 2, -1] = np.expm1(exponents) / -rates, 1
+        np.multiply(part[:, 2], weights, out=part[:, 0])
     deviations = gaps**power
     _factorise(terms, deviations)
-    terms[:, 0] *= span**hurst
-    return Recurrence(terms, deviations * span**hurst)
+    return Recurrence(terms, deviations, span**hurst)
 
 
-@loop
+@routine
 def _factorise(terms: Any, variances: Any) -> None:
     """In place. The variances become the deviations given the past."""
     size = terms.shape[2]
-    covariance, pulled = np.zeros((size, size)), np.empty(size)
-    for i in range(len(terms)):
+    covariance, pulled = scratch(size, size), scratch(size)
+    fill(covariance, 0.0, size, size)
+    for i in rounds(terms.shape[0]):
         reads, fades, adds = terms[i, 0], terms[i, 1], terms[i, 2]
-        pulled[:] = 0
-        for j in range(size):
-            for k in range(size):
-                pulled[k] += reads[j] * covariance[j, k]
-        rest = variances[i]
-        for k in range(size):
-            rest -= reads[k] * pulled[k]
-        variances[i] = math.sqrt(max(rest, 1e-13 * variances[i]))
-        for k in range(size):
-            adds[k] = (adds[k] - fades[k] * pulled[k]) / variances[i]
-        for j in range(size):
+        combine(reads.__getitem__, covariance, 0, size, pulled, size)
+        rest = variances[i] - summed(size, lambda k: reads[k] * pulled[k])  # noqa: B023
+        variances[i] = deviation = sqrt(maximum(rest, 1e-13 * variances[i]))
+        for k in across(size):
+            adds[k] = (adds[k] - fades[k] * pulled[k]) / deviation
+        for j in rounds(size):
             fade, add = fades[j], adds[j]
-            for k in range(size):
+            for k in across(size):
                 covariance[j, k] = fade * fades[k] * covariance[j, k] + add * adds[k]
 
 
-@loop
+@routine
 def _apply(terms: Any, deviations: Any, values: Any) -> None:
     size, paths = terms.shape[2], values.shape[1]
-    memories, total = np.zeros((size, paths)), np.empty(paths)
-    for i in range(len(terms)):
-        for n in range(paths):
-            total[n] = deviations[i] * values[i, n]
-        for k in range(size):
+    memories, normals = scratch(size, paths), scratch(paths)
+    fill(memories, 0.0, size, paths)
+    for i in rounds(terms.shape[0]):
+        for n in across(paths):
+            normals[n] = values[i, n]
+            values[i, n] *= deviations[i]
+        for k in rounds(size):
             reads, fades, adds = terms[i, 0, k], terms[i, 1, k], terms[i, 2, k]
-            for n in range(paths):
-                total[n] += reads * memories[k, n]
-                memories[k, n] = fades * memories[k, n] + adds * values[i, n]
-        for n in range(paths):
-            values[i, n] = total[n]
+            for n in across(paths):
+                values[i, n] += reads * memories[k, n]
+                memories[k, n] = fades * memories[k, n] + adds * normals[n]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import fft
 
 from itolab.core.checks import check_memory
 from itolab.engine.normals import fill_normals, normal_buffer
+from itolab.engine.staged import Variable, rounds, routine
 from itolab.fractional.noise import Fill, is_even
 
 _AT_ONCE = 2**14
@@ -44,7 +46,7 @@ class Volterra:
             weights = self.weights(t[1:], t)
             explained = (weights**2).sum(axis=1)
         rest = np.sqrt(np.maximum(t[1:] ** (2 * self.hurst) - explained, 0))
-        return functools.partial(_fill, weights, np.column_stack([*2 * [np.sqrt(np.diff(t))], rest]))
+        return functools.partial(_fill, weights, np.column_stack([np.sqrt(np.diff(t)), rest]))
 
 
 def _fill(
@@ -59,16 +61,26 @@ def _fill(
         # All paths share one lane of noise, so that a batch is filled in one call.
         part = out[first : first + batch]
         normals = fill_normals(buffer, key, 0, (first_path + first) * stride, len(part) * stride)
-        normals = normals.reshape(len(part), stride)[:, : 3 * steps].reshape(part.shape)
-        shared = padded[: len(part)]
-        shared[:, :steps] = normals[:, :, 1]
+        normals, shared = normals.reshape(len(part), stride), padded[: len(part)]
+        shared[:, :steps] = normals[:, :steps]
         if is_matrix:
             y = shared @ weights.T
         else:
             spectrum = fft.rfft(shared)
             spectrum *= weights
-            y = fft.irfft(spectrum, overwrite_x=True)[:, :steps]
-        np.multiply(normals, scales, out=part)
-        y += part[:, :, 2]
-        part[:, 0, 2] = y[:, 0]
-        np.subtract(y[:, 1:], y[:, :-1], out=part[:, 1:, 2])
+            y = fft.irfft(spectrum, overwrite_x=True)
+        _increments(normals, y, scales, part)
+
+
+@routine
+def _increments(normals: Any, explained: Any, scales: Any, out: Any) -> None:
+    """A row of ``normals`` has those of B, then the price's own, then those of the rest of Y."""
+    steps = out.shape[1]
+    for path in rounds(out.shape[0]):
+        before = Variable(0.0)
+        for k in rounds(steps):
+            y = explained[path, k] + normals[path, 2 * steps + k] * scales[k, 1]
+            out[path, k, 0] = normals[path, steps + k] * scales[k, 0]
+            out[path, k, 1] = normals[path, k] * scales[k, 0]
+            out[path, k, 2] = y - before
+            before.set(y)

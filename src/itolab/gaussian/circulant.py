@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import fft
 
 from itolab.core.checks import check_memory
 from itolab.engine.normals import fill_normals, normal_buffer
 from itolab.engine.threads import available_threads, share_lanes
+from itolab.gaussian.fourier import fast_length, plan, transform
 
-LONG = 2**16
+LONG = 300_000
 """From this many points on, a transform no longer fits in the cache, and is done in two stages."""
 
 _NEGLIGIBLE = 1e-10
@@ -29,15 +29,15 @@ def embed(
 
     ``autocovariance`` takes an array of whole lags, which may reach well beyond the length.
     """
-    half = fft.next_fast_len(max(length - 1, 2), real=True)
+    half = 2 * fast_length(max(length // 2, 4))
     if length >= LONG:
         width = _width(length)
-        half = width * fft.next_fast_len(-(-(length - 1) // width), real=True)
+        half = width * fast_length(-(-(length - 1) // width))
     largest = max(64 * half, 2**22) if patient else max(4 * half, min(64 * half, 2**14))
     while half <= largest:
         check_memory(80 * half, f"a circulant embedding of {length:,} points", "give fewer times")
         covariances = autocovariance(np.arange(half + 1.0))
-        spectrum = fft.dct(covariances, type=1)
+        spectrum = np.fft.hfft(covariances)[: half + 1]
         # Dropping the negative eigenvalues changes each covariance by at most this.
         lost = -float(spectrum[spectrum < 0].sum()) / half
         if lost <= _NEGLIGIBLE * covariances[0]:
@@ -79,45 +79,41 @@ class Circulant:
             self._draw_long(out, key, first_path, stream, cumulative, threads, report)
             return
         size, end = 2 * (len(self.amplitudes) - 1), first_path + len(out)
-        batch, ramp = max(2, _AT_ONCE // size), np.arange(1.0, self.length + 1)
+        batch, (order, *stages) = min(max(1, _AT_ONCE // size), len(out) // 2 + 1), plan(size)
+        weights = self._summed if cumulative else self._weights
+        line = np.arange(1.0, self.length + 1) * self.amplitudes[0] if cumulative else None
 
         def work(pairs: range) -> Iterator[float]:
             # The real and imaginary parts of one transform are two independent paths. All the pairs share
             # one lane of noise, so that a batch is filled in one call.
-            buffer = normal_buffer(2 * size * batch)
+            buffer, spare = normal_buffer(2 * size * batch), np.empty((2 * batch, self.length))
+            room = np.empty((2, size + 40))  # apart by no power of two, which would crowd the cache's sets
             for first in range(pairs.start, pairs.stop, batch):
                 count = min(batch, pairs.stop - first)
-                noise = fill_normals(buffer, key, 0, 2 * size * first, 2 * size * count, stream).reshape(
-                    count, -1
-                )
-                trends = noise[:, :2] * self.amplitudes[0]
-                noise *= self._summed if cumulative else self._doubled
-                values = fft.fft(noise.view(complex), overwrite_x=True)
-                for half, part in enumerate([values.real, values.imag]):
-                    path = 2 * first + half
-                    skip = int(path < first_path)
-                    rows = out[path + 2 * skip - first_path : min(path + 2 * count, end) - first_path : 2]
-                    part = part[skip : skip + len(rows)]
-                    if cumulative:
-                        np.subtract(part[:, 1 : self.length + 1], part[:, :1], out=rows)
-                        rows += trends[skip : skip + len(rows), half, None] * ramp
-                    else:
-                        rows[:] = part[:, : self.length]
+                noise = fill_normals(buffer, key, 0, 2 * size * first, 2 * size * count, stream)
+                begin = max(2 * first, first_path)
+                rows = out[begin - first_path : min(2 * (first + count), end) - first_path]
+                values = rows if len(rows) == 2 * count and rows.flags.c_contiguous else spare[: 2 * count]
+                noise = noise.reshape(count, 2, *order.shape)
+                transform(noise, weights, *stages, line, room, values.reshape(count, 2, -1))
+                if values is not rows:
+                    rows[:] = values[begin - 2 * first :][: len(rows)]
                 yield first + count - pairs.start
 
         share_lanes(lambda: work, range(first_path // 2, (end + 1) // 2), batch, threads, report)
 
     @cached_property
-    def _doubled(self) -> np.ndarray:
-        """For the real and the imaginary part at every frequency."""
-        return np.concatenate([self.amplitudes, self.amplitudes[-2:0:-1]]).repeat(2)
+    def _weights(self) -> np.ndarray:
+        """The amplitude of each number of the noise."""
+        whole = np.concatenate([self.amplitudes, self.amplitudes[-2:0:-1]])
+        return whole[plan(len(whole)).order]
 
     @cached_property
     def _summed(self) -> np.ndarray:
         """Likewise for the running sums, whose frequency 0 is a straight line and is added apart."""
-        size = len(self._doubled) // 2
+        size = self._weights.size
         gains = np.append(0, 0.5 / np.sin(np.arange(1, size) * (math.pi / size)))
-        return self._doubled * gains.repeat(2)
+        return self._weights * gains[plan(size).order]
 
     @cached_property
     def _folded(self) -> np.ndarray:
@@ -138,6 +134,8 @@ class Circulant:
         report: Callable[[float], None] | None,
     ) -> None:
         """One path at a time on all threads: short transforms along the rows, then real ones down the columns."""
+        from scipy import fft
+
         folded = self._folded
         (rows, width), kept = folded.shape, -(-self.length // folded.shape[1])
         batch = max(2, _AT_ONCE // (2 * width))

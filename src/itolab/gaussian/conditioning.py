@@ -40,8 +40,8 @@ def loglik_gaussian(
         result.observations -= process.loglik.observations
         return determined(result, whole.data)
     data = read_column(y, t, dt, noise)
-    return determined(
-        KernelLikelihood(_prior(process, params, observe), data, method, threads)(gradient=gradient), data
+    return KernelLikelihood(_prior(process, params, observe), data, method, threads).determined(
+        gradient=gradient
     )
 
 

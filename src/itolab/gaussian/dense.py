@@ -37,7 +37,7 @@ def _bands(rows: int, columns: int) -> list[slice]:
 def kernel_matrix(kernel: Kernel, s: np.ndarray, t: np.ndarray, *, lower: bool = False) -> np.ndarray:
     """Without white noise. With ``lower``, what lies above the diagonal may be left at zero."""
     matrix = np.zeros((len(s), len(t)))
-    bands = _bands(len(s), len(t) if kernel.is_trusted else max(1, len(t) // 16))
+    bands = _bands(len(s), len(t) if kernel.is_trusted else max(1, len(t) // 2))
 
     def fill(numbers: range) -> Iterator[float]:
         for rows in (bands[k] for k in numbers):

@@ -84,6 +84,10 @@ class KernelLikelihood:
                 result.gradient["noise"] = data.noise_derivative(scores[:, 1])
         return result
 
+    def determined(self, *, gradient: bool = False) -> LogLikelihood:
+        """At the process's own parameters, and refused if it needs the jitter that a fit may pass through."""
+        return determined(self(gradient=gradient), self._centred)
+
 
 def _kalman_slopes(process: GaussianProcess, found: Filter) -> tuple[np.ndarray, np.ndarray]:
     kernel, layout = process.kernel, found.system.layout

@@ -225,7 +225,11 @@ def loglik_gaussian(
     study = study_of(
         process, x, None if gradient else list(process.params), reading, _given(noise), **options
     )
-    return evaluated(likelihood_of(study), gradient)
+    likelihood: Any = likelihood_of(study)
+    result = evaluated(likelihood, gradient)
+    for part in likelihood.parts if result.method == "dense" else ():
+        part.determined()
+    return result
 
 
 def _is_one_array(x: Any, t: Any, time_unit: Any, by: Any) -> bool:

@@ -79,10 +79,10 @@ def downwards(first: Any, end: Any) -> Iterator[Any]:
     return (end - 1 - k for k in rounds(end - first))
 
 
-def across(count: Any) -> Iterator[Any]:
+def across(count: Any, *, is_whole: bool = False) -> Iterator[Any]:
     """A `span` on vectors, whose index is used only as the last of an element, with any offset.
 
-    No round may read what another writes.
+    No round may read what another writes. A count that ``is_whole`` is a multiple of 4, and needs no scalar loop.
     """
     code = writing.get()
     if isinstance(count, int) or code.has_pairs:
@@ -90,7 +90,8 @@ def across(count: Any) -> Iterator[Any]:
         return
     for vector in rounds(count >> (code.width.bit_length() - 1)):
         yield Run((vector * code.width).parts)
-    yield from rounds(count & -code.width, count)
+    if not is_whole:
+        yield from rounds(count & -code.width, count)
 
 
 def append_where(found: Any, total: Variable, first: Any, end: Any, condition: Callable[[Any], Any]) -> None:
