@@ -76,9 +76,9 @@ def test_a_singular_matrix_needs_no_jitter():
 
 def test_a_long_circulant_path():
     sampler = circulant.embed(lambda lags: 0.6**lags, circulant.LONG + 77)
-    x, again = np.empty((2, 3, sampler.length))
+    x, again = np.empty((2, 4, sampler.length))
     sampler.draw(x, key=5, threads=2)
-    sampler.draw(again[1:], key=5, first_path=1, threads=1)
+    sampler.draw(again[1:], key=5, first_path=1, threads=2)
     assert np.array_equal(x[1:], again[1:])
     shocks = (x[:, 1:] - 0.6 * x[:, :-1]) / 0.8
     assert_law(shocks.ravel(), stats.norm.cdf)

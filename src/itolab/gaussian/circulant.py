@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -76,7 +76,9 @@ class Circulant:
         """
         threads = min(threads or available_threads(), 1 + out.size // 2**16)
         if self.length >= LONG:
-            self._draw_long(out, key, first_path, stream, cumulative, threads, report)
+            each = 1 if len(out) >= 2 * threads else threads  # threads for each path
+            worker = functools.partial(self._draw_long, out, key, first_path, stream, cumulative, each)
+            share_lanes(lambda: worker, range(first_path, first_path + len(out)), 1, threads // each, report)
             return
         size, end = 2 * (len(self.amplitudes) - 1), first_path + len(out)
         batch, (order, *stages) = min(max(1, _AT_ONCE // size), len(out) // 2 + 1), plan(size)
@@ -102,20 +104,20 @@ class Circulant:
 
         share_lanes(lambda: work, range(first_path // 2, (end + 1) // 2), batch, threads, report)
 
-    @cached_property
+    @functools.cached_property
     def _weights(self) -> np.ndarray:
         """The amplitude of each number of the noise."""
         whole = np.concatenate([self.amplitudes, self.amplitudes[-2:0:-1]])
         return whole[plan(len(whole)).order]
 
-    @cached_property
+    @functools.cached_property
     def _summed(self) -> np.ndarray:
         """Likewise for the running sums, whose frequency 0 is a straight line and is added apart."""
         size = self._weights.size
         gains = np.append(0, 0.5 / np.sin(np.arange(1, size) * (math.pi / size)))
         return self._weights * gains[plan(size).order]
 
-    @cached_property
+    @functools.cached_property
     def _folded(self) -> np.ndarray:
         """Frequency ``row + rows*column``, for the half of the rows that a real sequence needs."""
         whole = np.concatenate([self.amplitudes, self.amplitudes[-2:0:-1]]).reshape(_width(self.length), -1)
@@ -131,9 +133,9 @@ class Circulant:
         stream: int,
         cumulative: bool,
         threads: int,
-        report: Callable[[float], None] | None,
-    ) -> None:
-        """One path at a time on all threads: short transforms along the rows, then real ones down the columns."""
+        paths: range,
+    ) -> Iterator[float]:
+        """One path at a time: short transforms along the rows, then real ones down the columns."""
         from scipy import fft
 
         folded = self._folded
@@ -161,12 +163,11 @@ class Circulant:
                 result[:, own] = fft.irfft(middle[:, own].copy(), axis=0, norm="forward")[:kept]
                 yield 0
 
-        for path in range(first_path, first_path + len(out)):
+        for path in paths:
             share_lanes(lambda: along, range(len(coarse)), 1, threads, None)
             share_lanes(lambda: down, range(width // _COLUMNS), 1, threads, None)
             if cumulative:
                 np.cumsum(result.ravel()[: self.length], out=out[path - first_path])
             else:
                 out[path - first_path] = result.ravel()[: self.length]
-            if report:
-                report((path + 1 - first_path) / len(out))
+            yield path + 1 - paths.start
