@@ -78,6 +78,12 @@ def test_a_rare_event_by_a_shift(shift):
     assert e.effective_sample_size < 100
 
 
+def test_a_rare_event_to_a_tolerance_takes_sobol_points():
+    e = il.expect(DRIFTING, "X > 4", 1, x0=0, params={"mu": 0}, tol=5e-7, rng=1)
+    assert_near(e, stats.norm.sf(4), 5e-7)
+    assert e.estimator == "qmc"
+
+
 def test_a_proposal_and_its_effective_sample_size():
     e = il.expect(stats.norm(), lambda x: x > 2, proposal=stats.norm(0.8), rng=1)
     assert_near(e, stats.norm.sf(2), 3e-4)
@@ -129,6 +135,15 @@ def test_threads_do_not_change_the_bits():
 def test_a_smooth_integrand_keeps_sobols_narrow_error():
     e = il.expect(stats.uniform(), lambda x: 3 * x * x, paths=4096, estimator="qmc", rng=1)
     assert_near(e, 1, 2e-4)
+
+
+@pytest.mark.parametrize("copies", [1, 20])
+@pytest.mark.parametrize("estimator", ["plain", "antithetic", "qmc"])
+def test_independent_laws_of_several_kinds(copies, estimator):
+    laws = [stats.uniform(1, 2), stats.expon(1, 3), stats.norm(2), stats.gamma(3), stats.uniform()] * copies
+    e = il.expect(laws, lambda x: [*x[:5] ** 2, np.prod(x[-5:])], paths=2**15, estimator=estimator, rng=1)
+    truth = np.array([13 / 3, 25, 5, 12, 1 / 3, 24])
+    assert_near(e, truth, 0.02 * truth)
 
 
 def test_a_small_variance_survives_a_large_mean():

@@ -76,6 +76,7 @@ def cheapest(
     Beside it is a low guess at the paths that it needs.
     """
     paths = pilot_size(sampler, max(2048, min(variance / 1e5, 2e7 / sampler.cost)))
+    bridge = sampler.bridge(detailed=True)
     costs: dict[Estimator, float] = {}
     needs: dict[Estimator, float] = {}
 
@@ -83,13 +84,16 @@ def cheapest(
         sample = work.sample(estimator, sampler, paths, normals)
         tally = estimator.tally(sample)
         excess = float((tally.reading.variance[0] * importance).max())
-        if tally.varied[0].any() and not (estimator.shift and tally.has_heavy_tails[0].any()):
+        is_rare = not tally.varied[0].any() or tally.has_heavy_tails[0].all()
+        if is_rare and estimator.is_replicated and not estimator.shift and bridge and bridge.dimensions <= 2:
+            # The pilot saw too little to judge, and in so few dimensions Sobol points always gain.
+            costs[estimator] = paths * (variance / paths) ** (1 / QMC_RATE) * estimator.cost(sampler)
+        elif tally.varied[0].any() and not (estimator.shift and tally.has_heavy_tails[0].any()):
             rate = QMC_RATE if estimator.is_replicated and excess * paths < variance / 4 else 1
             costs[estimator] = paths * excess ** (1 / rate) * estimator.cost(sampler)
             needs[estimator] = paths * excess ** (1 / BEST_RATE)
         return sample
 
-    bridge = sampler.bridge(detailed=True)
     if is_free:
         costs[start] = variance * sampler.cost
         if sampler.has_mirror and (bridge is None or bridge.detail):
