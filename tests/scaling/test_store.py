@@ -75,7 +75,10 @@ def test_a_store_holds_the_paths_that_memory_would(name, store):
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
-    return simulated("network", 20, store=tmp_path_factory.mktemp("pair") / "x").x, simulated("network", 20).x
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("itolab.io.store.chunk_shape", lambda *_: (7, 4, 3))
+        stored = simulated("network", 20, store=tmp_path_factory.mktemp("pair") / "x")
+    return stored.x, simulated("network", 20).x
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
@@ -87,6 +90,18 @@ def pair(tmp_path_factory):
 def test_indexing_is_numpys(pair, key):
     stored, here = pair
     np.testing.assert_array_equal(np.asarray(stored[key]), here[key], strict=True)
+
+
+def test_values_that_are_gone_or_encoded_anew_are_not_misread(store, tmp_path):
+    result = simulated("network", 20, store=store)
+    with xarray.open_zarr(store) as dataset:
+        encoding = {"x": {"chunks": (20, 9, 1), "compressors": None}}
+        dataset.compute().to_zarr(tmp_path / "copy", encoding=encoding, consolidated=False)
+    with pytest.raises(ValueError, match="another encoding"):
+        il.load(tmp_path / "copy")
+    (store / "x/c/0/0/0").unlink()
+    with pytest.raises(FileNotFoundError, match="lost or damaged"):
+        result.mean()
 
 
 def test_a_stored_result_exports_and_plots(store, tmp_path):

@@ -15,7 +15,9 @@ _SORTED_AT_ONCE = 1 << 21
 def _deviations(x: np.ndarray, centre: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     """Fresh float64 tiles of `x - centre`, each with the times it covers."""
     if isinstance(x, StoredArray):
-        yield from (pair for block in x.blocks() for pair in _deviations(block, centre))
+        for first, piece in x.pieces():
+            for when, tile in _deviations(piece, centre[first : first + piece.shape[1]]):
+                yield slice(first + when.start, first + when.start + tile.shape[1]), tile
         return
     paths, times = x.shape[:2]
     components = prod(x.shape[2:])

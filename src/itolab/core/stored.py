@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import json
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -36,6 +38,7 @@ class Location:
 
     def __init__(self, folder: Path | None = None, run: str | None = None) -> None:
         self.folder, self.run, self.has_diverged = folder, run, False
+        self._opened: tuple[Path | None, Any] | None = None
 
     def check(self) -> None:
         """That the folder still holds the finished run which this result describes."""
@@ -50,6 +53,60 @@ class Location:
     def open(self, mode: str = "r") -> Any:
         self.check()
         return import_zarr().open_array(str(self.folder), mode=mode, zarr_format=3)
+
+    @property
+    def layout(self) -> Any:
+        """The array's shape, chunks and type. Each attempt at a run has its own folder, and its own chunks."""
+        if self._opened is None or self._opened[0] != self.folder:
+            self._opened = self.folder, self.open()
+        return self._opened[1]
+
+    def _chunk(self, place: tuple[int, ...]) -> np.ndarray:
+        """It is stored as its bytes. Zarr would read and copy all of them for any one."""
+        array = self.layout
+        file = Path(str(self.folder), array.metadata.encode_chunk_key(place))
+        try:
+            return np.asarray(np.memmap(file, array.dtype.newbyteorder("<"), "r", shape=array.chunks))
+        except (FileNotFoundError, ValueError):
+            self.check()
+            raise FileNotFoundError(f"the store has lost or damaged its chunk {str(file)!r}") from None
+
+    def read(self, parts: list[Any]) -> np.ndarray:
+        """At the increasing positions that each axis is given, as a range or an array."""
+        values = np.empty([len(part) for part in parts], self.layout.dtype)
+        for cuts in itertools.product(*map(_by_chunk, parts, self.layout.chunks)):
+            place, targets, sources = zip(*cuts, strict=True)
+            values[targets] = picked(self._chunk(place), sources)
+        self.check()
+        return values
+
+    def pieces(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each chunk, with the place of its first time."""
+        (paths, times), (rows, span) = self.layout.shape[:2], self.layout.chunks[:2]
+        for place in np.ndindex(self.layout.cdata_shape):
+            yield place[1] * span, self._chunk(place)[: paths - place[0] * rows, : times - place[1] * span]
+        self.check()
+
+
+def _by_chunk(part: Any, length: int) -> Iterator[tuple[int, slice, Any]]:
+    """Along one axis: each chunk that is wanted, where its values go, and their positions in it."""
+    first = 0
+    while first < len(part):
+        start = part[first] // length * length
+        end = bisect.bisect_left(part, start + length)
+        own = part[first:end]
+        own = range(own.start - start, own.stop - start, own.step) if isinstance(own, range) else own - start
+        yield start // length, slice(first, end), own
+        first = end
+
+
+def picked(values: Any, parts: Sequence[Any]) -> Any:
+    """Indexed by a range or an array along each axis in turn."""
+    values = values[tuple(slice(p.start, p.stop, p.step) if isinstance(p, range) else _ALL for p in parts)]
+    for axis, part in enumerate(parts):
+        if not isinstance(part, range):
+            values = values[(_ALL,) * axis + (part,)]
+    return values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,11 +186,9 @@ class StoredArray(NDArrayOperatorsMixin):
         )
         if not math.prod(shape):
             return np.empty(shape, self.dtype)
-        chosen = [slice(p.start, p.stop, p.step) if isinstance(p, range) else p for p in parts]
         if self.is_flat or self.component is not None:
-            chosen[2:] = [] if self.is_flat else [self.component]
-        values = self.location.open().oindex[tuple(chosen)].reshape(shape)
-        self.location.check()  # Zarr fills in for chunks that vanish while it reads
+            parts[2:] = [] if self.is_flat else [np.array([self.component])]
+        values = self.location.read(parts).reshape(shape)
         return values if self.convert is None else self.convert(values)
 
     def converted(self, convert: Callable[[np.ndarray], np.ndarray], dtype: Any) -> StoredArray:
@@ -141,12 +196,19 @@ class StoredArray(NDArrayOperatorsMixin):
 
     def blocks(self) -> Iterator[np.ndarray]:
         """All the values, some paths at a time."""
-        rows = self.location.open().chunks[0]
+        rows = self.location.layout.chunks[0]
         return (self[first : first + rows] for first in range(0, len(self), rows))
+
+    def pieces(self) -> Iterator[tuple[int, np.ndarray]]:
+        """All the values, in the parts that are quickest to read, each with the place of its first time."""
+        for first, values in self.location.pieces():
+            values = values if self.component is None or self.is_flat else values[:, :, self.component]
+            values = values.reshape(*values.shape[:2], *self.shape[2:])
+            yield first, values if self.convert is None else self.convert(values)
 
     def slabs(self) -> Iterator[np.ndarray]:
         """All the values, some times at a time."""
-        span, chunk = max(1, _SLAB_NUMBERS * self.shape[1] // self.size), self.location.open().chunks[1]
+        span, chunk = max(1, _SLAB_NUMBERS * self.shape[1] // self.size), self.location.layout.chunks[1]
         span = span // chunk * chunk or span
         return (self[:, first : first + span] for first in range(0, self.shape[1], span))
 

@@ -1,33 +1,31 @@
 """Values that stay on a card until they are indexed."""
 
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from itolab.core.stored import Location, StoredArray
+from itolab.core.stored import Location, StoredArray, picked
 
 _CHUNK_NUMBERS = 2**24
 
 
 class _OnCard(Location):
-    """Answers as a Zarr array would."""
-
     def __init__(self, values: Any) -> None:
         super().__init__()
-        self.values, self.chunks = values, (max(1, _CHUNK_NUMBERS // values[0].size), 1)
-
-    def open(self, mode: str = "r") -> Any:
-        return self
+        self.values = values
 
     @property
-    def oindex(self) -> Any:
-        return self
+    def layout(self) -> Any:
+        return SimpleNamespace(chunks=(max(1, _CHUNK_NUMBERS // self.values[0].size), 1))
 
-    def __getitem__(self, parts: tuple[Any, ...]) -> np.ndarray:
-        values = self.values
-        for axis, part in enumerate(parts):
-            values = values[(slice(None),) * axis + (part,)]
-        return np.asarray(values.get())
+    def read(self, parts: list[Any]) -> np.ndarray:
+        return np.asarray(picked(self.values, parts).get())
+
+    def pieces(self) -> Iterator[tuple[int, np.ndarray]]:
+        rows = self.layout.chunks[0]
+        return ((0, self.read([range(first, first + rows)])) for first in range(0, len(self.values), rows))
 
 
 class CardArray(StoredArray):

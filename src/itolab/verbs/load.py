@@ -22,7 +22,12 @@ def load(store: str | os.PathLike[str]) -> Paths:
     folder, name = folder_of(store), repr(os.fspath(store))
     facts = _checked_facts(folder, name)
     location = Location(folder / "x", facts["run"])
-    array = location.open()
+    array = location.layout
+    is_plain = (
+        not (array.compressors or array.filters or array.shards) and array.chunks[2:] == array.shape[2:]
+    )
+    if not is_plain or getattr(array.serializer.endian, "value", "little") != "little":
+        raise ValueError(f"{name} was rewritten in another encoding; open it with xarray")
     stored = Draft(folder, array.shape, array.chunks, array.dtype)
     for block in range(stored.blocks):
         if not stored.has_chunks(block):
