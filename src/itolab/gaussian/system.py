@@ -90,7 +90,11 @@ class System:
 
     def loop_layout(self, count: int) -> Any:
         """The layout as the compiled loops should have it for so many events."""
-        is_unrolled = self.size <= (ALWAYS_UNROLLED if count < UNROLLED_FROM else LARGEST_UNROLLED)
+        d, w = self.size, int(self.layout[0, 2])
+        is_long = (
+            count >= UNROLLED_FROM * max(1, d * w * (d + w) / 200) ** 2.5
+        )  # as the time to compile grows
+        is_unrolled = d <= (LARGEST_UNROLLED if is_long else ALWAYS_UNROLLED)
         return tuple(map(tuple, self.layout.tolist())) if is_unrolled else self.layout
 
     def steps(self, span: float, count: int) -> Any:
