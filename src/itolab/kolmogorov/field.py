@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ Frame = Callable[[np.ndarray], tuple[Any, Any, Any, Any]]
 """At given times, an offset, its rate, a scale and its rate. The chart's coordinate is offset + scale z."""
 
 
+class Shear(NamedTuple):
+    """The frame of one ``axis`` reads its z plus a slant times the other's. ``slant(t, 1)`` is that one's rate."""
+
+    axis: int
+    slant: Callable[..., Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Field:
     """Points are given as one array of mesh coordinates for each axis. They broadcast, with the times too."""
@@ -31,6 +38,7 @@ class Field:
     discount: Node | None = None
     cost: Node | None = None
     may_have_long_tails: bool = False
+    shear: Shear | None = None
 
     @functools.cached_property
     def terms(self) -> Terms:
@@ -51,6 +59,10 @@ class Field:
 
     @property
     def has_cross_term(self) -> bool:
+        if self.shear and not is_constant(
+            self.terms.half_covariance[1 - self.shear.axis][1 - self.shear.axis], 0
+        ):
+            return True
         return len(self.axes) > 1 and not is_constant(self.terms.half_covariance[0][1], 0)
 
     @property
@@ -87,12 +99,38 @@ class Field:
         offset, scale = self.placement(k, t)
         return (self.axes[k].chart.to_mesh(x) - offset) / scale
 
+    def _upright(self, t: Any, z: Sequence[Any]) -> Sequence[Any]:
+        if self.shear is None:
+            return z
+        k, slant = self.shear
+        return [z[1 - k], z[k] + slant(t) * z[1 - k]][:: 2 * k - 1]
+
+    def states(self, t: Any, z: Sequence[Any]) -> list[Any]:
+        return [self.to_state(k, t, part) for k, part in enumerate(self._upright(t, z))]
+
     def value(self, root: Node, t: Any, z: Sequence[Any]) -> np.ndarray:
-        return evaluate(self.problem, root, t, [self.to_state(k, t, part) for k, part in enumerate(z)])
+        return evaluate(self.problem, root, t, self.states(t, z))
 
     def coefficients(self, k: int, t: Any, z: Sequence[Any]) -> tuple[Any, Any]:
         """The drift of one coordinate and half its variance rate, by Itô's lemma."""
-        x, terms, frame = [self.to_state(j, t, part) for j, part in enumerate(z)], self.terms, self.frames[k]
+        z = self._upright(t, z)
+        x = [self.to_state(j, t, part) for j, part in enumerate(z)]
+        drift, noise = self._in_frame(k, t, z, x)
+        if self.shear is None or k != self.shear.axis:
+            return drift, noise
+        slant, (pull, other) = self.shear.slant(t), self._in_frame(1 - k, t, z, x)
+        drift = drift - slant * pull - self.shear.slant(t, 1) * z[1 - k]
+        return drift, noise + slant * (slant * other - self._between_frames(t, x))
+
+    def covariance(self, t: Any, z: Sequence[Any]) -> np.ndarray:
+        """Of the two coordinates, per unit time."""
+        value = self._between_frames(t, x := self.states(t, z))
+        if self.shear is None:
+            return value
+        return value - 2 * self.shear.slant(t) * self._in_frame(1 - self.shear.axis, t, z, x)[1]
+
+    def _in_frame(self, k: int, t: Any, z: Sequence[Any], x: Sequence[Any]) -> tuple[Any, Any]:
+        terms, frame = self.terms, self.frames[k]
         drift = evaluate(self.problem, terms.drift[k], t, x)
         noise = self._steady_noises[k] or evaluate(self.problem, terms.half_covariance[k][k], t, x)
         if self.axes[k].chart.is_identity and not frame:
@@ -106,9 +144,7 @@ class Field:
                 drift, noise = (drift - velocity) / scale - (growth / scale) * z[k], noise / scale**2
         return drift, noise
 
-    def covariance(self, t: Any, z: Sequence[Any]) -> np.ndarray:
-        """Of the two coordinates, per unit time."""
-        x = [self.to_state(k, t, part) for k, part in enumerate(z)]
+    def _between_frames(self, t: Any, x: Sequence[Any]) -> np.ndarray:
         value = 2 * evaluate(self.problem, self.terms.half_covariance[0][1], t, x)
         with np.errstate(all="ignore"):
             for k, axis in enumerate(self.axes):

@@ -132,7 +132,7 @@ class Fitter:
             return np.ones(chain.shape)
         masses = np.maximum(masses, 0) + 1e-300
         if self.importance is None:
-            x = [self.field.to_state(k, problem.span[1], z) for k, z in enumerate(chain.points)]
+            x = self.field.states(problem.span[1], chain.points)
             sizes = [
                 np.minimum(np.abs(part - (part * masses).sum() / masses.sum()), 1e100) ** 2 for part in x
             ]

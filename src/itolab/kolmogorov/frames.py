@@ -14,12 +14,13 @@ from itolab.expr.derivatives import derivative
 from itolab.expr.nodes import Node
 from itolab.kolmogorov.ends import OPEN, PERIODIC, RESET
 from itolab.kolmogorov.evaluation import evaluate
-from itolab.kolmogorov.field import Field, Frame
+from itolab.kolmogorov.field import Field, Frame, Shear
 from itolab.kolmogorov.starts import Start
 from itolab.sde.coefficients import TIME
 from itolab.sde.time_features import PANELS
 
 _MOST_CALLS = 20_000
+_LEAST_THINNESS = 1.5  # a variance over the part of it that the other component leaves open
 _CLEARANCE = 8.0  # standard deviations between the mass and any wall
 
 
@@ -28,7 +29,10 @@ class _LostError(Exception):
 
 
 def _closure(field: Field, start: Start, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Times, means and variances of the normal law whose moments move as the model's would from it."""
+    """Times, means and variances of the normal law whose moments move as the model's would from it.
+
+    In the plane, the covariance follows the variances.
+    """
     from scipy.integrate import solve_ivp
 
     size, t0, calls = len(field.axes), knots[0], itertools.count()
@@ -59,6 +63,8 @@ def _closure(field: Field, start: Start, knots: np.ndarray) -> tuple[np.ndarray,
 
     low, centre, high = np.array([field.to_mesh(k, t0, row) for k, row in enumerate(start.middle)]).T
     moments = np.concatenate([centre, (0.5 * (high - low)) ** 2, [0.0] * (size - 1)])
+    if size > 1:
+        moments[4] = start.correlation * math.sqrt(moments[2] * moments[3])
     pace = np.abs(rates(t0, moments)) * (knots[-1] - t0) + np.abs(moments)
     times, rows = [knots[:1]], [moments[:, None]]
     for span in itertools.pairwise(knots):
@@ -70,10 +76,11 @@ def _closure(field: Field, start: Start, knots: np.ndarray) -> tuple[np.ndarray,
         rows.append(solved.sol(times[-1]))
     t, path = np.concatenate(times), np.hstack(rows)
     distinct = np.append(True, np.diff(t) > 1e-7 * (t[1:] - t0))
-    return t[distinct], path[:size, distinct], np.maximum(path[size : 2 * size, distinct], 0)
+    path[size : 2 * size] = np.maximum(path[size : 2 * size], 0)
+    return t[distinct], path[:size, distinct], path[size:, distinct]
 
 
-def following(field: Field, start: Start, knots: np.ndarray, first: float) -> Field | None:
+def following(field: Field, start: Start, knots: np.ndarray, first: float, may_shear: bool) -> Field | None:
     """The field in frames that follow the mass, if it moves enough after time ``first`` for that to pay."""
     from scipy.interpolate import CubicSpline
 
@@ -97,9 +104,35 @@ def following(field: Field, start: Start, knots: np.ndarray, first: float) -> Fi
             gain *= 1 + travel[late[1:]].sum() / 10
             axes[k] = axis._replace(limits=limits, kinds=(OPEN, OPEN))
             frames[k] = _Path(CubicSpline(t, np.column_stack([means[k], np.log(spread)])))
+    shear = None
+    if may_shear and all(frames) and not field.problem.equation.walls:
+        with np.errstate(all="ignore"):
+            thinness = (1 / (1 - variances[2] ** 2 / (variances[0] * variances[1])))[
+                t >= first - 1e-9 * (first - t0)
+            ]
+        if _LEAST_THINNESS < thinness.max() < 1e6 and thinness.min() > 0:
+            # The slant passes the other axis's noise on, so that axis is the quieter.
+            noises = [field.coefficients(k, end, list(means[:, -1]))[1] / variances[k, -1] for k in (0, 1)]
+            k = int(noises[1] >= noises[0])
+            slopes, spread = _regression(t, variances[1 - k], variances[k], variances[2], late)
+            other = np.exp(frames[1 - k].spline(t)[:, 1])  # type: ignore[union-attr]
+            frames[k] = _Path(CubicSpline(t, np.column_stack([means[k], np.log(spread)])))
+            shear, gain = Shear(k, CubicSpline(t, slopes * other / spread)), gain * thinness.max()
     if gain < 1.7 ** len(axes):
         return None
-    return dataclasses.replace(field, axes=tuple(axes), frames=tuple(frames))
+    return dataclasses.replace(field, axes=tuple(axes), frames=tuple(frames), shear=shear)
+
+
+def _regression(
+    t: np.ndarray, given: np.ndarray, own: np.ndarray, both: np.ndarray, late: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From two variances and a covariance: one component's slope on the other, and its spread about that line."""
+    settled = late.argmax()
+    # From a point there is no slope at first, so the early one fades out.
+    prior = 0.0 if given[0] else given[settled] * np.exp((t[0] - t) / (t[settled] - t[0]))
+    slopes = (both + prior * both[settled] / given[settled]) / (given + prior)
+    left = np.maximum(own - slopes * (2 * both - slopes * given), 1e-7 * own)
+    return slopes, np.sqrt(left + left[late].min())
 
 
 def _stops(knots: np.ndarray) -> np.ndarray:

@@ -99,6 +99,28 @@ def _leaks(chain: Chain, run: Run) -> bool:
     return bool(np.abs(leak(chain, run.states[-1:]))[0] > 2e-3)
 
 
+def _on_finer(chosen: Plan, start: Start) -> np.ndarray:
+    """The last masses, with the cells and the steps halved."""
+    finer, steps = chosen.chain.halved, halved_steps(chosen.edges, 1)
+    return finer.march(masses_on(finer, start), steps, np.array([len(steps) - 1])).states[0]
+
+
+def _is_held(chosen: Plan, start: Start, most: float) -> bool:
+    chain = chosen.chain
+    return bool(
+        abs(leak(chain, chosen.run.states[-1:])[0]) < most
+        or (len(chain.meshes) > 1 and abs(leak(chain.halved, _on_finer(chosen, start)[None])[0]) < most)
+    )
+
+
+def _thinness(chosen: Plan) -> float:
+    """Of the last law in the plane: a variance, over the part of it that the other component leaves open."""
+    masses = chosen.run.states[-1] * ~chosen.chain.is_outside
+    x, y = (z - (z * masses).sum() / (masses.sum() or 1) for z in chosen.chain.points)
+    spreads = (x * x * masses).sum() * (y * y * masses).sum()
+    return float(1 / max(1 - (x * y * masses).sum() ** 2 / spreads, 0.01)) if spreads > 0 else 1.0
+
+
 def plan(fitter: Fitter, start: Start, times: np.ndarray, knots: np.ndarray, first: float) -> Plan:
     """``times`` rise from after the start. The solution must be accurate from time ``first`` on."""
     field, goal, t0 = fitter.field, fitter.goal, fitter.field.problem.span[0]
@@ -137,6 +159,7 @@ def plan(fitter: Fitter, start: Start, times: np.ndarray, knots: np.ndarray, fir
         chain = fitter.around_features(chain, field.terms.roots)
 
     may_follow, weights = not field.is_moving, np.ones(chain.shape)
+    may_shear = not is_line and fitter.importance is None  # a payoff's kinks lie along the axes
     for attempt in range(_MOST_TRIALS):
         run, kept, scales = trial(chain, edges, weights)
         result = Plan(chain, edges, run, kept, fitter)
@@ -153,9 +176,7 @@ def plan(fitter: Fitter, start: Start, times: np.ndarray, knots: np.ndarray, fir
         may_extend, sealed = len(edges) < 1.1 * len(result.edges), []
         if may_extend and not is_line and leak(chain, np.abs(run.states[-1:]) * emphasis) > goal.tail:
             # So do the ripples of central fluxes, which a finer mesh lacks.
-            finer, steps = chain.halved, halved_steps(result.edges, 1)
-            masses = finer.march(masses_on(finer, start), steps, np.array([len(steps) - 1])).states
-            lost = masses[0] * carried(emphasis, chain, finer) * finer.is_outside
+            lost = _on_finer(result, start) * carried(emphasis, chain, chain.halved) * chain.halved.is_outside
             ends = itertools.product((0, 1), repeat=2)
             sealed = [(k, side) for k, side in ends if abs(lost.take(-side, k).sum()) < 0.01 * goal.tol]
             may_extend = len(sealed) < 4
@@ -164,12 +185,18 @@ def plan(fitter: Fitter, start: Start, times: np.ndarray, knots: np.ndarray, fir
         is_settled, is_fast = chain is result.chain and edges is result.edges, False
         if chain.cap == math.inf and (chain is result.chain or attempt > 4):
             is_fast = _peclet(result.chain, run.states[scales > 0.3], result.edges[kept][scales > 0.3]) > 0.8
-        if may_follow and (is_fast or (not is_line and max(*chain.shape, len(edges)) > 28 * goal.resolution)):
-            may_follow, moving = False, following(field, start, knots, first)
+        thinness = _thinness(result) if may_follow and may_shear else 1.0
+        is_costly = not is_line and (thinness > 2 or chain.size * len(edges) > 4e3 * goal.resolution**2)
+        if may_follow and (is_fast or is_costly):
+            may_follow, moving = False, following(field, start, knots, first, may_shear)
             if moving is not None:
                 followed = plan(dataclasses.replace(fresh, field=moving), start, times, knots, first)
-                is_smaller = is_line or followed.chain.size * len(followed.edges) < chain.size * len(edges)
-                if is_smaller and np.abs(leak(followed.chain, followed.run.states[-1:])) < 0.1 * goal.tol:
+                # A fixed mesh that ripples, or holds a ridge, has far to go yet.
+                future = np.abs(run.states[-1]).sum() ** 4 * (thinness**2 if moving.shear else 1)
+                is_smaller = is_line or followed.chain.size * len(followed.edges) < future * chain.size * len(
+                    edges
+                )
+                if is_smaller and _is_held(followed, start, 0.1 * goal.tol):
                     return followed
         if is_fast:
             chain, fitter.trials = dataclasses.replace(chain, cap=FITTED_PECLET), 0

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from itolab.core.density import Density
+from itolab.core.errors import filtered
 from itolab.core.laws import Distribution, MultivariateNormal, Normal, normal_law
 from itolab.kolmogorov.ends import PERIODIC
 from itolab.kolmogorov.families import Foreign, Product
@@ -60,6 +61,15 @@ class Start:
         return not self.is_point and bool(
             (np.ptp(self.quantiles, axis=1) > 20 * np.ptp(self.middle, axis=1)).any()
         )
+
+    @property
+    def correlation(self) -> float:
+        """Of two components, roughly; 0 for a law that is laid on a mesh one axis at a time."""
+        if not (isinstance(self.law, MultivariateNormal | Empirical) or hasattr(self.law, "as_points")):
+            return 0.0
+        with np.errstate(all="ignore"), filtered("ignore"):
+            (first, both), (_, second) = self.law.cov()
+            return float(np.nan_to_num(both / np.sqrt(first * second)))
 
     def check_within(self, component: int, name: str, lower: float, upper: float, what: str) -> None:
         if lower <= self.quantiles[component, 0] and self.quantiles[component, -1] <= upper:
@@ -219,12 +229,12 @@ def masses_on(chain: Chain, start: Start, order: int = 6) -> np.ndarray:
         knots = np.sort(np.concatenate([knots, nodes[(nodes > knots[0]) & (nodes < knots[-1])]]))
         return quadrature(start.marginals[k], knots)
 
-    def spreader(k: int, x: np.ndarray) -> Any:
+    def spreader(k: int, z: np.ndarray) -> Any:
         from scipy.sparse import csc_array
 
-        nodes, weights = chain.meshes[k].stencils(on_mesh(k, x), order)
+        nodes, weights = chain.meshes[k].stencils(z, order)
         return csc_array(
-            (weights.ravel(), nodes.ravel(), order * np.arange(len(x) + 1)), (chain.shape[k], len(x))
+            (weights.ravel(), nodes.ravel(), order * np.arange(len(z) + 1)), (chain.shape[k], len(z))
         )
 
     if not law.shape or isinstance(law, Product):
@@ -236,10 +246,15 @@ def masses_on(chain: Chain, start: Start, order: int = 6) -> np.ndarray:
         points, chances = normal_points(law, max(_lattice_size(chain, start, k) for k in (0, 1)))
     elif isinstance(law, Empirical):
         points, chances = law.values, np.full(len(law.values), 1 / len(law.values))
+    elif hasattr(law, "as_points"):
+        points, chances = law.as_points()
     else:
         x, y, masses = law.as_grid()  # type: ignore[attr-defined]
-        return (spreader(1, y) @ (spreader(0, x) @ masses).T).T
-    return ((spreader(0, points[:, 0]) * chances) @ spreader(1, points[:, 1]).T).toarray()
+        return (spreader(1, on_mesh(1, y)) @ (spreader(0, on_mesh(0, x)) @ masses).T).T
+    z = [on_mesh(k, points[:, k]) for k in (0, 1)]
+    if field.shear:  # any other start is upright
+        z[field.shear.axis] = z[field.shear.axis] - field.shear.slant(t) * z[1 - field.shear.axis]
+    return ((spreader(0, z[0]) * chances) @ spreader(1, z[1]).T).toarray()
 
 
 def _lattice_size(chain: Chain, start: Start, k: int) -> int:

@@ -7,11 +7,13 @@ import math
 
 import numpy as np
 
+from itolab.core.laws import Distribution
 from itolab.kolmogorov.chain import Chain
 from itolab.kolmogorov.ends import OPEN
 from itolab.kolmogorov.evaluation import switches
 from itolab.kolmogorov.extrapolation import Ladder
 from itolab.kolmogorov.fitting import leak
+from itolab.kolmogorov.sheared import Sheared
 from itolab.kolmogorov.tables import Basis, Table
 from itolab.kolmogorov.tails import CUT_CHANCE
 
@@ -20,7 +22,7 @@ from itolab.kolmogorov.tails import CUT_CHANCE
 class Tabulated:
     """A law for each time, and the mass that had been absorbed or had escaped by then."""
 
-    laws: list[Table]
+    laws: list[Distribution]
     absorbed: np.ndarray
     escaped: np.ndarray
     error: float
@@ -98,9 +100,9 @@ class DensityLadder(Ladder):
             return []
         t, axes = self.times.reshape(-1, *[1] * len(chain.meshes)), tuple(range(1, heights.ndim))
         shares, stretch = heights / (heights.max(axis=axes, keepdims=True) + 1e-300), 1.0
-        for k, (axis, mesh) in enumerate(zip(chain.field.axes, chain.meshes, strict=True)):
-            z = mesh.nodes[:, None] if k < len(axes) - 1 else mesh.nodes
-            stretch = stretch * np.minimum(axis.chart.slopes(chain.field.to_state(k, t, z))[0], 1e100)
+        points = chain.points if len(axes) > 1 else [chain.meshes[0].nodes]
+        for axis, x in zip(chain.field.axes, chain.field.states(t, points), strict=True):
+            stretch = stretch * np.minimum(axis.chart.slopes(x)[0], 1e100)
         body, whole = (stretch * (shares > least) for least in (0.1, 1e-3))
         is_bounded = (whole * shares).max(axis=axes, keepdims=True) < 1.2 * (body * shares).max(
             axis=axes, keepdims=True
@@ -112,11 +114,8 @@ class DensityLadder(Ladder):
         chain, worst = self.chains[level], 0.0
         if chain.field.has_light_tails:
             return 0.0
-        for k, mesh in enumerate(chain.meshes):
-            x = chain.field.to_state(
-                k, self.times[-1], np.concatenate([mesh.nodes[:1], mesh.nodes, mesh.nodes[-1:]])
-            )
-            x = x[:, None] if k < len(chain.meshes) - 1 else x
+        z = [np.concatenate([mesh.nodes[:1], mesh.nodes, mesh.nodes[-1:]]) for mesh in chain.meshes]
+        for x in chain.field.states(self.times[-1], np.ix_(*z)):
             squares = np.minimum(np.abs(x - self._integrals(values[-1] * x, level)), 1e100) ** 2
             variance = abs(self._integrals(values[-1] * squares, level)) + 1e-300
             worst = max(worst, abs(self._integrals(change[-1] * squares, level)) / variance)
@@ -142,7 +141,10 @@ class DensityLadder(Ladder):
         absorbed = self._integrals(values - alive, level, exact=True)
         is_cut = is_start_cut or chain.field.problem.equation.stated.jumps
         floor = np.clip(self._escaped[-1], CUT_CHANCE, 1e-3) if is_cut else 0.0
-        laws = [Table(self._bases(chain, number), values[number], floor) for number in range(len(self.times))]
+        laws: list[Distribution] = []
+        for number, t in enumerate(self.times):
+            table, shear = (self._bases(chain, number), values[number]), chain.field.shear
+            laws.append(Sheared(*table, shear.axis, float(shear.slant(t))) if shear else Table(*table, floor))
         return Tabulated(laws, absorbed, self._escaped, error, chain, level)
 
     def _bases(self, chain: Chain, number: int) -> list[Basis]:
