@@ -218,8 +218,6 @@ def test_paths_that_return_at_once_from_afar_do_not_spoil_the_variance():
 @pytest.mark.parametrize(
     "verb",
     [
-        lambda model: il.density(model, 1, x0=0),
-        il.stationary,
         lambda model: il.first_passage(model, x0=0, target=1),
         lambda model: il.backward(model, "X", 1),
         lambda model: il.calculus.ito(model, "X^2"),

@@ -24,7 +24,7 @@ from itolab.sde.boundaries import Wall
 from itolab.sde.coefficients import TIME
 from itolab.sde.problem import Problem
 from itolab.sde.start import component_number
-from itolab.sde.time_features import crossings, time_knots
+from itolab.sde.time_features import crossings
 
 SIDES = ("lower", "upper")
 
@@ -149,7 +149,6 @@ def fenced_field(problem: Problem, start: Start, barriers: Barriers, horizon: fl
         if any(level in barriers.moving for level in pair):
             if RESET in axis.kinds or problem.equation.stated.jumps:
                 raise UnsupportedError("a moving barrier cannot be solved for together with jumps or a Reset")
-            _check_continuous(field.problem, barriers)
             frames[k], limits = between(field, k, pair)
             axes[k] = axis._replace(limits=limits)
     return dataclasses.replace(field, axes=tuple(axes), frames=tuple(frames))
@@ -180,8 +179,7 @@ def _open_until(problem: Problem, barriers: Barriers, k: int, horizon: float) ->
     return float(last[0])
 
 
-def _check_continuous(problem: Problem, barriers: Barriers) -> None:
-    knots = time_knots(problem, barriers.moving)
+def check_continuous(problem: Problem, barriers: Barriers, knots: np.ndarray) -> None:
     for level in barriers.moving:
         values = evaluate(problem, level, knots, [])
         leaps = (np.diff(knots) < 1e-10 * knots[-1]) & (np.abs(np.diff(values)) > 1e-4 * np.ptp(values))

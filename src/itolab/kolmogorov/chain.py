@@ -102,8 +102,9 @@ class Chain:
         return [mesh.nodes if k else mesh.nodes[:, None] for k, mesh in enumerate(self.meshes)]
 
     def _on_nodes(self, value: Any, times: int) -> np.ndarray:
-        values = filled(value, (times if np.ndim(value) == 3 else 1, *self.shape))
-        return np.clip(np.nan_to_num(values), -1e120, 1e120)
+        if not np.abs(value).max() < 1e120:
+            value = np.clip(np.nan_to_num(value), -1e120, 1e120)
+        return filled(value, (times if np.ndim(value) == 3 else 1, *self.shape))
 
     def averaged(self, root: Node, t: np.ndarray) -> np.ndarray:
         """A formula's mean under each node's hat, which keeps second order across a jump or a kink.

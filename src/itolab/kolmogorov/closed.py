@@ -1,13 +1,16 @@
 """The transition laws that an equation's structure gives in closed form."""
 
+import functools
 import itertools
 
 import numpy as np
 
 from itolab.core.laws import Distribution, MultivariateNormal, Normal, normal_law
+from itolab.expr.nodes import Node
 from itolab.kolmogorov.families import Exponentiated, PoissonMixture, Product, square_root_transition
 from itolab.kolmogorov.starts import Start
 from itolab.sde.coefficients import TIME
+from itolab.sde.equation import Equation
 from itolab.sde.jumps import jump_normal
 from itolab.sde.linear import Law, constant_law, laws_between, rates_at
 from itolab.sde.problem import Problem
@@ -79,13 +82,17 @@ def normal_transition(
     return means, covariances
 
 
+@functools.lru_cache(maxsize=32)
+def _variance_roots(equation: Equation) -> list[Node]:
+    return [part for term in variance_terms(equation, TIME) for part in term.parts()]
+
+
 def square_root_terms(problem: Problem) -> np.ndarray | None:
     """For each component, the offset and slope of its drift and the slope of its variance, if all are CIR."""
     equation, bounds = problem.equation, problem.bounds
     if not problem.structure.square_root or equation.walls or equation.stated.jumps or bounds is None:
         return None
-    roots = [part for term in variance_terms(equation, TIME) for part in term.parts()]
-    terms = problem.evaluate(roots, problem.span[0], problem.start[:1]).reshape(3, -1).T
+    terms = problem.evaluate(_variance_roots(equation), problem.span[0], problem.start[:1]).reshape(3, -1).T
     is_whole = not bounds[0].any() and np.isinf(bounds[1]).all()
     return terms if is_whole and (terms[:, 0] > 0).all() else None
 

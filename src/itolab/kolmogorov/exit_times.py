@@ -12,7 +12,7 @@ import numpy as np
 from itolab.core.errors import AccuracyWarning, warn
 from itolab.expr.derivatives import derivative
 from itolab.kolmogorov.axes import number
-from itolab.kolmogorov.barriers import Barriers, fenced_field
+from itolab.kolmogorov.barriers import Barriers, check_continuous, fenced_field
 from itolab.kolmogorov.chain import Run
 from itolab.kolmogorov.ends import RESET
 from itolab.kolmogorov.exit_moments import Moments, exit_moments
@@ -159,6 +159,7 @@ class ExitSolver:
     def _plan(self, horizon: float, retries: int = 8) -> Plan:
         field = fenced_field(self.problem, self.start, self.barriers, horizon)
         end, knots = field.problem.span[1], knots_of(field.problem, self.barriers.moving)
+        check_continuous(field.problem, self.barriers, knots)
         speeds = [number(field.problem, derivative(level, TIME)) for level in self.barriers.moving]
         if not np.isfinite(speeds).all():  # as a square root's is at time 0
             knots = np.union1d(knots, end * 0.25 ** np.arange(1, 21))

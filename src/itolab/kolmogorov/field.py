@@ -105,34 +105,47 @@ class Field:
         k, slant = self.shear
         return [z[1 - k], z[k] + slant(t) * z[1 - k]][:: 2 * k - 1]
 
+    def _placed(self, t: Any, z: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """The states at upright coordinates, and what each frame gives at these times."""
+        frames = [frame and frame(np.asarray(t, float)) for frame in self.frames[: len(z)]]
+        x = [
+            self.axes[k].chart.to_state(frame[0] + frame[2] * z[k]) if frame else self.to_state(k, t, z[k])
+            for k, frame in enumerate(frames)
+        ]
+        return x, frames
+
     def states(self, t: Any, z: Sequence[Any]) -> list[Any]:
-        return [self.to_state(k, t, part) for k, part in enumerate(self._upright(t, z))]
+        return self._placed(t, self._upright(t, z))[0]
 
     def value(self, root: Node, t: Any, z: Sequence[Any]) -> np.ndarray:
         return evaluate(self.problem, root, t, self.states(t, z))
 
     def coefficients(self, k: int, t: Any, z: Sequence[Any]) -> tuple[Any, Any]:
         """The drift of one coordinate and half its variance rate, by Itô's lemma."""
-        z = self._upright(t, z)
-        x = [self.to_state(j, t, part) for j, part in enumerate(z)]
-        drift, noise = self._in_frame(k, t, z, x)
+        x, frames = self._placed(t, z := self._upright(t, z))
+        drift, noise = self._in_frame(k, t, z[k], x, frames[k])
         if self.shear is None or k != self.shear.axis:
             return drift, noise
-        slant, (pull, other) = self.shear.slant(t), self._in_frame(1 - k, t, z, x)
-        drift = drift - slant * pull - self.shear.slant(t, 1) * z[1 - k]
-        return drift, noise + slant * (slant * other - self._between_frames(t, x))
+        slant, (pull, other) = self.shear.slant(t), self._in_frame(1 - k, t, z[1 - k], x, frames[1 - k])
+        drift = drift - (slant * pull + self.shear.slant(t, 1) * z[1 - k])
+        return drift, noise + slant * (slant * other - self._between_frames(t, x, frames))
 
     def covariance(self, t: Any, z: Sequence[Any]) -> np.ndarray:
         """Of the two coordinates, per unit time."""
-        value = self._between_frames(t, x := self.states(t, z))
+        x, frames = self._placed(t, self._upright(t, z))
+        value = self._between_frames(t, x, frames)
         if self.shear is None:
             return value
-        return value - 2 * self.shear.slant(t) * self._in_frame(1 - self.shear.axis, t, z, x)[1]
+        k = 1 - self.shear.axis
+        scale = self.axes[k].chart.slopes(x[k])[0] / frames[k][2]
+        return value - 2 * self.shear.slant(t) * self._noise(k, t, x) * scale**2
 
-    def _in_frame(self, k: int, t: Any, z: Sequence[Any], x: Sequence[Any]) -> tuple[Any, Any]:
-        terms, frame = self.terms, self.frames[k]
-        drift = evaluate(self.problem, terms.drift[k], t, x)
-        noise = self._steady_noises[k] or evaluate(self.problem, terms.half_covariance[k][k], t, x)
+    def _noise(self, k: int, t: Any, x: Sequence[Any]) -> np.ndarray:
+        steady = self._steady_noises[k]
+        return evaluate(self.problem, self.terms.half_covariance[k][k], t, x) if steady is None else steady
+
+    def _in_frame(self, k: int, t: Any, z: Any, x: Sequence[Any], frame: Any) -> tuple[Any, Any]:
+        drift, noise = evaluate(self.problem, self.terms.drift[k], t, x), self._noise(k, t, x)
         if self.axes[k].chart.is_identity and not frame:
             return drift, noise
         with np.errstate(all="ignore"):
@@ -140,13 +153,13 @@ class Field:
                 slope, bend = self.axes[k].chart.slopes(x[k])
                 drift, noise = (drift + noise * bend) * slope, noise * slope * slope
             if frame:
-                _, velocity, scale, growth = frame(np.asarray(t, float))
-                drift, noise = (drift - velocity) / scale - (growth / scale) * z[k], noise / scale**2
+                _, velocity, scale, growth = frame
+                drift, noise = (drift - velocity) * (1 / scale) - (growth / scale) * z, noise / scale**2
         return drift, noise
 
-    def _between_frames(self, t: Any, x: Sequence[Any]) -> np.ndarray:
+    def _between_frames(self, t: Any, x: Sequence[Any], frames: Sequence[Any]) -> np.ndarray:
         value = 2 * evaluate(self.problem, self.terms.half_covariance[0][1], t, x)
         with np.errstate(all="ignore"):
-            for k, axis in enumerate(self.axes):
-                value = value * (axis.chart.slopes(x[k])[0] / self.placement(k, t)[1])
+            for axis, part, frame in zip(self.axes, x, frames, strict=True):
+                value = value * (axis.chart.slopes(part)[0] / (frame[2] if frame else 1.0))
         return value

@@ -44,13 +44,15 @@ def carry(
     drift, knots = terms_of(problem.equation).drift, time_knots(problem)
 
     def rates(t: float, flat: np.ndarray) -> np.ndarray:
-        x, others = np.split(flat.reshape(rows.shape), [len(drift)])
+        x, others = flat.reshape(rows.shape)[: len(drift)], flat.reshape(rows.shape)[len(drift) :]
         result = np.empty(rows.shape)
         for k, rate in enumerate(
             [*(evaluate(problem, f, t, list(x)) for f in drift), *(extra(t, x, others) if extra else ())]
         ):
             result[k] = rate
-        return (np.nan_to_num(result * brake(x)) if brake else result).ravel()
+        if brake and not np.isfinite(np.multiply(result, brake(x), out=result)).all():
+            result = np.nan_to_num(result)
+        return result.ravel()
 
     stops = np.union1d(
         times, knots[(knots > min(times)) & (knots < max(times))] if len(knots) > PANELS + 1 else []
@@ -160,7 +162,7 @@ class Flow(Distribution):
             [self.t, self.problem.span[0]],
             lambda t, state, _: [evaluate(self.problem, divergence, t, list(state))],
             # Backwards, a state that no mass reaches may run off to infinity.
-            lambda state: np.exp(-(((state - centre) / reach) ** 12).sum(axis=0)),
+            lambda state: np.exp(-np.square((u := ((state - centre) / reach) ** 2) * u * u).sum(axis=0)),
         )[0]
         return np.array(states).T.reshape(x.shape), shrinking.reshape(x.shape[: x.ndim - len(self.shape)])
 

@@ -66,6 +66,11 @@ def _closure(field: Field, start: Start, knots: np.ndarray) -> tuple[np.ndarray,
     if size > 1:
         moments[4] = start.correlation * math.sqrt(moments[2] * moments[3])
     pace = np.abs(rates(t0, moments)) * (knots[-1] - t0) + np.abs(moments)
+    spreads = np.sqrt(
+        pace[size : 2 * size]
+    )  # a moment that is zero but for rounding takes its scale from these
+    pace[:size] += spreads
+    pace[2 * size :] += spreads.prod()
     times, rows = [knots[:1]], [moments[:, None]]
     for span in itertools.pairwise(knots):
         floor = 1e-13 * np.where(pace > 0, pace, 1e-3 * pace.max() + 1e-20)

@@ -67,7 +67,15 @@ class Mesh:
     @functools.cached_property
     def integrator(self) -> np.ndarray:
         """The weights that integrate the interpolant."""
-        return self.spread(*self.gauss)
+        return _summed(*self._gauss_stencils, self.gauss[1], len(self))
+
+    @functools.cached_property
+    def _gauss_stencils(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.stencils(self.gauss[0])
+
+    def gauss_masses(self, heights: np.ndarray) -> np.ndarray:
+        """At the `gauss` points, for each column of a density on the nodes."""
+        return weighted_rows(*self._gauss_stencils, np.ascontiguousarray(heights)) * self.gauss[1][:, None]
 
     def stencils(self, points: np.ndarray, order: int = STENCIL) -> tuple[np.ndarray, np.ndarray]:
         """For each point, the nodes and the weights of Lagrange's interpolation."""
@@ -90,8 +98,11 @@ class Mesh:
 
     def spread(self, points: np.ndarray, masses: np.ndarray, order: int = STENCIL) -> np.ndarray:
         """Masses on the nodes with the same first moments as these: the transpose of `interpolate`."""
-        nodes, weights = self.stencils(points, order)
-        return np.bincount(nodes.ravel(), (weights * masses[:, None]).ravel(), len(self))
+        return _summed(*self.stencils(points, order), masses, len(self))
+
+
+def _summed(nodes: np.ndarray, weights: np.ndarray, masses: np.ndarray, size: int) -> np.ndarray:
+    return np.bincount(nodes.ravel(), (weights * masses[:, None]).ravel(), size)
 
 
 @routine

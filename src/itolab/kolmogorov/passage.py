@@ -14,8 +14,10 @@ from numpy.typing import ArrayLike
 from itolab.core.checks import one_of, positive_integer, real_array
 from itolab.core.summary import Summarised, model_facts
 from itolab.kolmogorov.axes import UnsupportedError
-from itolab.kolmogorov.barriers import SIDES, entries, fenced_field, read_barriers
+from itolab.kolmogorov.barriers import SIDES, check_continuous, entries, fenced_field, read_barriers
+from itolab.kolmogorov.evaluation import switches
 from itolab.kolmogorov.exit_times import ExitSolver
+from itolab.kolmogorov.planning import knots_of
 from itolab.kolmogorov.starts import bind_start
 from itolab.montecarlo.payoff import Question
 from itolab.montecarlo.sde_source import split_params
@@ -179,7 +181,9 @@ def first_passage_of_sde(
             raise UnsupportedError("this model has no noise")
         problem, barriers = read_barriers(problem, start, given, {**model.params, **extra})
         solver = ExitSolver(problem, start, barriers, tol or _TOLERANCES[problem.equation.size])
-        fenced_field(problem, start, barriers, solver.first)  # so that bad barriers are refused now
+        fenced = fenced_field(problem, start, barriers, solver.first).problem  # refuses bad barriers now
+        if switches(barriers.moving):
+            check_continuous(fenced, barriers, knots_of(fenced, barriers.moving))
     except UnsupportedError as error:
         raise ValueError(
             f"il.first_passage cannot solve this: {error}; use il.expect with il.HittingTime"

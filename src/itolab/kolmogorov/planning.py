@@ -186,8 +186,8 @@ def plan(fitter: Fitter, start: Start, times: np.ndarray, knots: np.ndarray, fir
         if chain.cap == math.inf and (chain is result.chain or attempt > 4):
             is_fast = _peclet(result.chain, run.states[scales > 0.3], result.edges[kept][scales > 0.3]) > 0.8
         thinness = _thinness(result) if may_follow and may_shear else 1.0
-        is_costly = not is_line and (thinness > 2 or chain.size * len(edges) > 4e3 * goal.resolution**2)
-        if may_follow and (is_fast or is_costly):
+        is_costly = thinness > 2 or chain.size * len(edges) > (500 if is_line else 4e3) * goal.resolution**2
+        if may_follow and is_costly and (is_fast or chain.cap < math.inf):
             may_follow, moving = False, following(field, start, knots, first, may_shear)
             if moving is not None:
                 followed = plan(dataclasses.replace(fresh, field=moving), start, times, knots, first)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,15 +42,17 @@ class Basis:
 
     def stretch(self, x: np.ndarray) -> np.ndarray:
         """What turns a density in the mesh's coordinate into one in the state."""
-        return np.nan_to_num(self.chart.slopes(x)[0] / self.scale, posinf=0)
+        slope = self.chart.slopes(x)[0] / self.scale
+        return slope if self.chart.is_identity else np.where(np.isfinite(slope), slope, 0.0)
 
-    def weights(self, f: Callable[[np.ndarray], np.ndarray] | None = None) -> np.ndarray:
-        """Those that turn values into the integral of f."""
-        if f is None:
-            return np.concatenate([[1], self.mesh.integrator, [1]])
-        z, lengths = self.mesh.gauss
-        ends = f(np.array(self.levels, float))
-        return np.concatenate([ends[:1], self.mesh.spread(z, lengths * f(self.to_state(z))), ends[1:]])
+    def weights(self) -> np.ndarray:
+        """Those that turn values into their mass."""
+        return np.concatenate([[1], self.mesh.integrator, [1]])
+
+    def rule(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """States, and for each column of values the masses there that integrate a smooth function."""
+        x = np.concatenate([self.levels[:1], self.to_state(self.mesh.gauss[0]), self.levels[1:]])
+        return x, np.concatenate([values[:1], self.mesh.gauss_masses(values[1:-1]), values[-1:]])
 
     def _tails(self, z: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
         """For each side with a tail, the points in it and the share of it that lies beyond each."""
@@ -63,7 +65,7 @@ class Basis:
     def stencils(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which values give the density at each point, and with what weights."""
         nodes, weights = self.mesh.stencils(z)
-        slack = 1e-9 * self.mesh.cells
+        slack = 1e-9 * self.mesh.cells[0], 1e-9 * self.mesh.cells[-1]
         weights[(z < self.mesh.nodes[0] - slack[0]) | (z > self.mesh.nodes[-1] + slack[-1])] = 0
         nodes += 1
         for side, chosen, share in self._tails(z):
@@ -211,18 +213,19 @@ class Table(Distribution):
         return self.marginal(0).mass if self.shape else float(self.bases[0].weights() @ self.values)
 
     @functools.cached_property
-    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of a number: its mean and variance, with what the tails beyond the mesh add; and the doubt of each."""
-        (basis,), mass = self.bases, self.mass or math.nan
+    def _moments(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """Of a number: its mean and variance, with what far tails add; their doubts; and its mean deviation."""
+        (basis,), mass, doubts = self.bases, self.mass or math.nan, np.zeros(2)
+        points, chances = basis.rule(self.values[:, None] / mass)
         x, masses = basis.to_state(basis.mesh.nodes), self.values[1:-1] * basis.mesh.widths
-        middle = int(masses.cumsum().searchsorted(0.5 * masses.sum()))
-        heights = self.values[1:-1] * np.abs(basis.stretch(x))
+        below = masses.cumsum()
+        middle, heights = (
+            int(below.searchsorted(0.5 * below[-1])),
+            self.values[1:-1] * np.abs(basis.stretch(x)),
+        )
         with np.errstate(over="ignore", invalid="ignore"):
-            mean = basis.weights(lambda x: x) @ self.values / mass
-            moments = np.array(
-                [mean, max(basis.weights(lambda x: (x - mean) ** 2) @ self.values / mass, 0.0)]
-            )
-            doubts = np.zeros(2)
+            offsets = np.abs(points - (mean := points @ chances[:, 0]))
+            moments = np.array([mean, max(offsets**2 @ chances[:, 0], 0.0)])
             for sign, is_endless in zip((-1, 1), basis.is_endless, strict=True):
                 if is_endless:
                     distances = sign * (x[::sign] - x[middle])
@@ -231,27 +234,23 @@ class Table(Distribution):
                         distances[far], masses[::sign][far], heights[::sign][far], self.floor
                     )
                     moments, doubts = moments + added * [sign, 1] / mass, doubts + doubt / mass
-        return moments, doubts
+            return moments, doubts, offsets @ chances[:, 0]
 
     def mean(self) -> Any:
         """Of the mass that has not escaped, as `cov` is."""
         if self.shape:
             return np.array([law.mean() for law in self._marginals])
-        (mean, _), (doubt, _) = self._moments
-        scale = self.bases[0].weights(lambda x: np.abs(x - mean)) @ self.values if 0 < doubt < math.inf else 0
-        return vetted(mean, doubt, scale, "mean")
+        moments, doubts, deviation = self._moments
+        return vetted(moments[0], doubts[0], deviation, "mean")
 
     def cov(self) -> Any:
         if not self.shape:
-            (_, variance), (_, doubt) = self._moments
-            return vetted(variance, doubt, variance, "variance")
-        mean = [law._moments[0][0] for law in self._marginals]
+            moments, doubts, _ = self._moments
+            return vetted(moments[1], doubts[1], moments[1], "variance")
+        mean, (x, masses) = [law._moments[0][0] for law in self._marginals], self.bases[0].rule(self.values)
         with np.errstate(over="ignore", invalid="ignore"):
-            first, second = (
-                self.bases[0].weights(lambda x: x - mean[0]),
-                self.bases[1].weights(lambda y: y - mean[1]),
-            )
-            both = first @ self.values @ second / (self.mass or math.nan)
+            y, products = self.bases[1].rule(((x - mean[0]) @ masses)[:, None])
+            both = (y - mean[1]) @ products[:, 0] / (self.mass or math.nan)
         return without_cross_terms(np.full((2, 2), both), np.array([law.cov() for law in self._marginals]))
 
     def atoms(self) -> tuple[np.ndarray, np.ndarray]:
