@@ -45,6 +45,18 @@ def likelihood(count):
     return lambda: gen.log_likelihood(flow, x)
 
 
+def likelihood_flow_matching(count):
+    """Its time runs from noise to data."""
+    import torch
+    from flow_matching.solver import ODESolver
+
+    _, data, vp, score = ring()
+    x = torch.tensor(data.sample(count, rng=0))
+    solver = ODESolver(lambda x, t: 0.5 * vp.diffusion(1 - t) ** 2 * score(1 - t, x) - vp.drift(1 - t, x))
+    options = {"step_size": None, "method": "dopri5", "atol": 1e-5, "rtol": 1e-5, "exact_divergence": True}
+    return lambda: solver.compute_likelihood(x, lambda z: -0.5 * (z**2).sum(1), **options)
+
+
 def transport(count):
     import itolab as il
 
@@ -178,7 +190,14 @@ CALLS = {
     "reverse-tabulated": Call("reverse", tabulated, 10, 20_000, "paths"),
     "sample-exponential": Call("generative.sample", partial(sampler, "exponential"), 10, 20_000, "rows"),
     "sample-sde": Call("generative.sample", partial(sampler, "sde"), 10, 3000, "rows"),
-    "log_likelihood": Call("generative.log_likelihood probability_flow", likelihood, 5, 500, "rows"),
+    "log_likelihood": Call(
+        "generative.log_likelihood probability_flow",
+        likelihood,
+        5,
+        500,
+        "rows",
+        peers={"flow_matching": likelihood_flow_matching},
+    ),
     "transport": Call("generative.transport", transport, 10, 1000, "rows"),
     "mixture": Call("", mixture, 10, 300_000, "rows", peers={"scikit-learn": mixture_sklearn}),
     "losses": Call(

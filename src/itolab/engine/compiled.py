@@ -152,7 +152,7 @@ def rerunnable(job: Job) -> Callable[[], None]:
 
 def evaluate_compiled(roots: Sequence[Node], inputs: Mapping[str, Any]) -> list[np.ndarray]:
     """Like `itolab.expr.evaluate.evaluate`, on machine code. Every result has a lane dimension."""
-    arrays = {node: np.asarray(inputs[node.attr]) for node in symbols_in(roots) if node.attr in inputs}
+    arrays = {node: np.asarray(inputs[node.attr]) for node in _symbols(tuple(roots)) if node.attr in inputs}
     per_lane = tuple(node for node, value in arrays.items() if value.ndim > (node.size is not None))
     lanes = max([arrays[node].shape[-1] for node in per_lane], default=1)
     program = _evaluation(tuple(roots), per_lane)
@@ -164,6 +164,9 @@ def evaluate_compiled(roots: Sequence[Node], inputs: Mapping[str, Any]) -> list[
     return [
         out[:, 0].T if root.size else out[:, 0, 0] for root, out in zip(roots, outputs.values(), strict=True)
     ]
+
+
+_symbols = functools.lru_cache(maxsize=64)(symbols_in)
 
 
 @functools.lru_cache(maxsize=64)

@@ -107,7 +107,14 @@ def log_likelihood(
         )
     if framework.name != "numpy":
         _check_derivative(functools.partial(functions.drift, framework.array(times.mean())), x)
-    return along_flow(functions.drift, x, times, logpdf, trace, probes, tol, rng)
+    step = None
+    if functions.continuity and trace != "hutchinson":
+        augmented = Functions(framework, functions.continuity)
+
+        def step(velocity: Field, signs: Array, *rest: Any) -> tuple[Array, Array, Array]:
+            return embedded_step(augmented, *rest)
+
+    return along_flow(functions.drift, x, times, logpdf, trace, probes, tol, rng, step)
 
 
 def _check_derivative(velocity: Callable[[Array], Array], x: Array) -> None:

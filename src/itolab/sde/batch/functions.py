@@ -60,6 +60,7 @@ class Functions:
     is_elementwise : whether each number's diffusion is known to depend on that number alone.
     is_steady : whether the diffusion is a constant.
     settle, show : bring a state back into the model's domain after a step, and for output.
+    continuity : for a small ODE in NumPy, compiled: a row of the drift and then its divergence, for each state.
     """
 
     framework: Framework
@@ -72,6 +73,7 @@ class Functions:
     calculus: str = "ito"
     settle: Callable[[Array], Array] = unchanged
     show: Callable[[Array], Array] = unchanged
+    continuity: Field | None = None
 
     def noise_shape(self, x: Array) -> tuple[int, ...]:
         return self.shared or tuple(x.shape)

@@ -1,5 +1,6 @@
 """From a model to its `Functions`: the caller's own are called on the batch, and graphs are evaluated on it."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from itolab.core.checks import real_array
 from itolab.engine.frameworks import Array, DifferentiableEvaluator, Framework, carries_gradient
+from itolab.expr.nodes import Node
 from itolab.expr.tensor import Tensor
 from itolab.expr.walk import symbols_in
 from itolab.random.philox import LANE
@@ -14,11 +16,13 @@ from itolab.sde.batch.functions import Field, Functions, as_result, like_state, 
 from itolab.sde.binding import bind
 from itolab.sde.coefficients import TIME
 from itolab.sde.correlation import factor_of, for_noises
+from itolab.sde.equation import Equation
 from itolab.sde.model import SDE
 from itolab.sde.parameters import PerPath, Wanted, check_given
 from itolab.sde.reading import state_inputs
 from itolab.sde.recipe import Recipe, check_horizon
 
+_COMPILED_SIZE = 8
 _UNKNOWN = 0.37
 """Stands for a number that JAX is tracing, while the model's structure is read."""
 
@@ -106,6 +110,20 @@ def _shared_noises(
     return None
 
 
+@functools.lru_cache(maxsize=8)
+def _drift_and_divergence(equation: Equation) -> tuple[Node, ...]:
+    slopes = [row[k] for k, row in enumerate(equation.jacobian(TIME, equation.x))]
+    return *equation.drift(TIME, equation.x).scalars(), sum(slopes[1:], slopes[0])
+
+
+def _continuity(equation: Equation, values: Mapping[str, Any], t: Array, x: Array) -> Array:
+    from itolab.engine.compiled import evaluate_compiled
+
+    inputs = {**values, **state_inputs(x[:, : equation.size]), TIME.attr: t}
+    columns = np.array(evaluate_compiled(_drift_and_divergence(equation), inputs))
+    return np.broadcast_to(columns.T, (len(x), len(columns)))
+
+
 def _from_graph(model: SDE, framework: Framework, x: Array, span: tuple[float, float]) -> Functions:
     states = model.states
     is_scalar = x.ndim == 1 if states is None else len(states) == 1
@@ -156,7 +174,10 @@ def _from_graph(model: SDE, framework: Framework, x: Array, span: tuple[float, f
         settle, show = (lambda x: mirrored(0.0, x)), (lambda x: clipped(0.0, x) + 0 * x)
     structure = problem.structure
     if structure.deterministic:
-        return Functions(framework, drift, settle=settle, show=show)
+        is_plain = not problem.per_path and not any(map(callable, values.values()))
+        can_compile = framework.name == "numpy" and size <= _COMPILED_SIZE and is_plain
+        continuity = functools.partial(_continuity, equation, values) if can_compile else None
+        return Functions(framework, drift, settle=settle, show=show, continuity=continuity)
     if len(equation.stated.diffusion.shape) == 1 and equation.mixing is None:
         diffusion, shared = field(equation.diffusion(TIME, equation.x)), None
     else:
