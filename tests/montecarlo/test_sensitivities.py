@@ -90,6 +90,12 @@ def test_every_heston_sensitivity_with_fellers_condition_violated(payoff, option
     assert all(e.gradient[name].reductions == ("pathwise",) for name in pathwise.split())
 
 
+def test_a_continuous_average_is_pathwise():
+    e = il.expect(GBM, "A", 1, x0=100, wrt="r", track={"A": il.Average()}, estimator="qmc", rng=1)
+    assert_near(e.gradient["r"], slope(lambda r: 100 * np.expm1(r) / r, {"r": 0.05}, "r"), 0.01)
+    assert e.gradient["r"].reductions == ("pathwise",)
+
+
 def test_a_drift_that_jumps():
     """The stationary law is Laplace's, of mean size 1/(2k)."""
     model = il.SDE(lambda t, x, k, c: -k * np.sign(x - c), 1.0, params={"k": 2.0, "c": 0.5})

@@ -281,5 +281,6 @@ class Watchers:
         equation = followed.equation
         is_free = followed.has_constant_noise and not (equation.domain or equation.walls)
         if not (is_free or self.sums[k].op == "log"):
-            spread = ops.minimum(spread, abs(total) / 9)  # no normal is as large as 9, so the sign is kept
+            # No normal is as large as 9, so the sign is kept. A quotient of abs would count as a jump.
+            spread = ops.minimum(spread, abs(total) * (1 / 9))
         return total + spread * normal
