@@ -118,7 +118,7 @@ def test_intervals_cover(model):
 
 def test_a_wald_interval_of_a_level_allows_for_the_doubt_in_the_rate():
     """Its error goes as one over the rate, so it has ``kappa*T/4`` degrees of freedom. A normal law covers 91%."""
-    data = paths(OU, 120, 0.25, 2.0, 600)
+    data = paths(OU, 120, 0.25, 2.0, 400)
     fits = [il.fit(OU, x, dt=0.25) for x in data]
     ends = np.array([fit.confidence_interval(method="wald", names="theta")["theta"] for fit in fits])
     covered = np.mean((ends[:, 0] < 2) & (ends[:, 1] > 2))

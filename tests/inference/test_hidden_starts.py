@@ -65,6 +65,26 @@ def test_a_given_first_value_is_held():
         il.loglik(fit.model, y[0], x0="fit", **options)
 
 
+def test_a_likelihood_does_not_invent_an_equilibrium():
+    model = il.SDE.parse("dS = -b*S*I*dt; dI = (b*S - g)*I*dt + s*I*dW", b=4e-4, g=0.1, s=0.03)
+    ill = il.simulate(model, np.arange(60), x0=[990, 5], rng=1)["I"][0]
+    with pytest.raises(ValueError, match="S has no stationary law"):
+        il.loglik(model, ill, dt=1, observe="I", rng=1)
+    # The ridge of b*S(0) is curved, which says nothing against the error of either.
+    fit = il.fit(model, ill, dt=1, observe="I", rng=1)
+    assert np.ptp(fit.confidence_interval(method="wald")["b"]) < 2 * 2.3 * fit.stderr["b"]
+
+
+def test_a_likelihood_starts_in_an_equilibrium_that_there_is():
+    """With a faint cubic term, Kalman's stationary likelihood is the answer."""
+    text, t = "dx = (y - x - c*x^3)*dt + dW1; dy = -0.5*y*dt + dW2", np.arange(30) * 0.3
+    options = {"observe": "x", "noise": 0.3, "rng": 1}
+    found = il.loglik(il.SDE.parse(text, c=1e-9), 2 * np.cos(t), t, **options)
+    exact = il.loglik(il.SDE.parse(text.replace("- c*x^3", "")), 2 * np.cos(t), t, **options)
+    assert found.method == "particle"
+    assert abs(found - exact) < SIGMAS * found.standard_error + 0.05
+
+
 def test_the_extended_filter_is_kalmans_on_a_linear_model():
     model = il.SDE.parse("dx = v*dt; dv = (-w^2*x - g*v)*dt + s*dW", w=2.0, g=0.5, s=1.0)
     t = np.random.default_rng(0).exponential(0.2, 60).cumsum()

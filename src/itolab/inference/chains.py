@@ -36,7 +36,7 @@ def _distinct(values: Any) -> tuple[list[Any], np.ndarray]:
     array = np.asarray(values) if hasattr(values, "__array__") else np.fromiter(values, object)
     if array.dtype.kind in "iu" and array.size and 0 <= array.min() <= array.max() < 10**6:
         present = np.bincount(array.ravel()) > 0
-        return np.flatnonzero(present).tolist(), (np.cumsum(present) - 1)[array]
+        return np.flatnonzero(present).tolist(), array if present.all() else (np.cumsum(present) - 1)[array]
     if array.dtype.kind != "O":
         labels, which = np.unique(array, return_inverse=True)
         return labels.tolist(), which
@@ -181,11 +181,11 @@ class ChainLikelihood(Likelihood):
     def __init__(self, study: Study) -> None:
         self.study, chain, steps = study, study.model, study.sample.steps
         self.size, self.count, self.labels = len(chain.space), len(steps.h), chain.states.tolist()
-        self.source, self.target, self.h = (
-            steps.x[:, 0].astype(np.int64),
-            steps.y[:, 0].astype(np.int64),
-            steps.h,
+        states, self.h = study.sample.x[:, 0].astype(np.int64), steps.h
+        ends: Any = (
+            (slice(-1), slice(1, None)) if len(study.sample.edges) == 2 else (steps.rows - 1, steps.rows)
         )
+        self.source, self.target = states[ends[0]], states[ends[1]]
         if not self.count:
             raise ValueError("too few points: no series has two values, so no move was seen")
         matrix = dense(chain)

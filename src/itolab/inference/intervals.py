@@ -12,58 +12,73 @@ from itolab.inference.optimiser import Peak, climb_holding, survey
 _FAR = 9.0
 """A factor of e⁹ from the estimate, or from its usual size, is as good as the end of the range."""
 
+_FREEDOMS = np.geomspace(1, 1e6, 200)
+
+
+class _Profiles:
+    """The log-likelihood with one coordinate held, maximised over the others."""
+
+    def __init__(self, objective: Objective, optimum: Optimum) -> None:
+        # In a coordinate far finer than its error, a profile that passes zero would seem to level off there.
+        errors = np.where(objective.chart.is_bounded, 0, np.nan_to_num(optimum.stderr, posinf=0))
+        self.objective = Objective(objective.likelihood, objective.prior, np.maximum(objective.sizes, errors))
+        chart, unknowns, self.optimum = self.objective.chart, objective.unknowns, optimum
+        self.usual = chart.coordinates(
+            unknowns.inside(np.where(chart.is_bounded, -np.inf, 0), self.objective.sizes)
+        )
+        u = chart.coordinates(optimum.point)
+        for number in optimum.on_bound:
+            u[number] = np.clip(u[number], self.usual[number] - 25, self.usual[number] + 25)
+        self.widths = np.nan_to_num(optimum.stderr / np.abs(chart.points(u)[1]), nan=1.0).clip(1e-12, 1)
+        value, _, curvature = survey(self.objective, u, self.widths)
+        self.peak = Peak(u, value, curvature, True)
+
+    def freedom(self, number: int) -> float:
+        """Of the Student's law whose shape the profile has within two standard errors."""
+        point, unknowns, peak = self.optimum.point, self.objective.unknowns, self.peak
+        room = min(point[number] - unknowns.lower[number], unknowns.upper[number] - point[number])
+        stride, falls = min(self.optimum.stderr[number], room / 3) * np.eye(len(point))[number], np.zeros(2)
+        for side in -1, 1:
+            found = peak
+            for k in range(2):
+                at = self.objective.chart.coordinates(point + side * (k + 1) * stride)[number]
+                found = climb_holding(self.objective, found.u, peak.curvature, number, at, 1e-4)
+                falls[k] += peak.value - found.value
+        if not 0.05 < falls[0] < falls[1] < 4 * falls[0]:
+            return _FREEDOMS[-1]
+        squares = np.expm1(falls[0] / _FREEDOMS)
+        return float(np.interp(falls[1], _FREEDOMS * np.log1p(4 * squares), _FREEDOMS))
+
 
 def wald(objective: Objective, optimum: Optimum, z: float, numbers: Iterable[int]) -> np.ndarray:
     """With Student's quantile, since a level's error is no better known than the rate that pulls towards it."""
     unknowns, likelihood, reach = objective.unknowns, objective.likelihood, z * optimum.stderr
-    if not (likelihood.is_rough or likelihood.expects_bounds):
+    if not (likelihood.is_rough or likelihood.expects_bounds or likelihood.method == "girsanov"):
         from scipy.special import ndtr, stdtrit
 
         with np.errstate(all="ignore"):
+            profiles = _Profiles(objective, optimum)
             for k in (k for k in numbers if 0 < reach[k] < math.inf):
-                reach[k] *= -stdtrit(_freedom(objective, optimum, k), ndtr(-z)) / z
+                reach[k] *= -stdtrit(profiles.freedom(k), ndtr(-z)) / z
     return np.column_stack(
         [np.maximum(optimum.point - reach, unknowns.lower), np.minimum(optimum.point + reach, unknowns.upper)]
     )
 
 
-def _freedom(objective: Objective, optimum: Optimum, number: int) -> float:
-    """Satterthwaite's degrees of freedom of one standard error, from how it moves with the other estimates."""
-    point, covariance, unknowns = optimum.point, optimum.covariance, objective.unknowns
-    along = covariance[number] / optimum.stderr[number]
-    room = np.minimum(point - unknowns.lower, unknowns.upper - point)
-    nudge = 0.05 / max(1, np.abs(along / room)[along != 0].max())
-    u = objective.chart.coordinates(point + np.outer([-nudge, 0, nudge], along))
-    bend = np.array([1, -2, 1]) @ (objective(u)[1] / objective.chart.points(u)[1]) / nudge**2
-    bend[[*optimum.on_bound, *optimum.unidentified]] = 0
-    scatter = bend @ covariance @ bend - (bend @ along) ** 2
-    return max(2 / scatter, 1.0) if scatter > 1e-9 else 1e9
-
-
 def profile(objective: Objective, optimum: Optimum, z: float, numbers: Iterable[int]) -> np.ndarray:
     """Where the log-likelihood, maximised over the other parameters, has fallen by ``z²/2``."""
-    # In a coordinate far finer than its error, a profile that passes zero would seem to level off there.
-    errors = np.where(objective.chart.is_bounded, 0, np.nan_to_num(optimum.stderr, posinf=0))
-    objective = Objective(objective.likelihood, objective.prior, np.maximum(objective.sizes, errors))
-    chart, unknowns = objective.chart, objective.unknowns
-    ends = np.column_stack([unknowns.lower, unknowns.upper])
-    usual = chart.coordinates(unknowns.inside(np.where(chart.is_bounded, -np.inf, 0), objective.sizes))
+    ends = np.column_stack([objective.unknowns.lower, objective.unknowns.upper])
     with np.errstate(all="ignore"):
-        u = chart.coordinates(optimum.point)
-        for number in optimum.on_bound:
-            u[number] = np.clip(u[number], usual[number] - 25, usual[number] + 25)
-        widths = np.nan_to_num(optimum.stderr / np.abs(chart.points(u)[1]), nan=1.0).clip(1e-12, 1)
-        value, _, curvature = survey(objective, u, widths)
+        profiles = _Profiles(objective, optimum)
+        objective, peak, u = profiles.objective, profiles.peak, profiles.peak.u
         for number in numbers:
             for side in -1, 1:
-                edge = side * max(side * u[number], side * usual[number]) + side * _FAR
+                edge = side * max(side * u[number], side * profiles.usual[number]) + side * _FAR
                 moved = u.copy()
-                moved[number] = _crossing(
-                    objective, Peak(u, value, curvature, True), number, side * widths[number], edge, z
-                )
+                moved[number] = _crossing(objective, peak, number, side * profiles.widths[number], edge, z)
                 if np.isfinite(moved[number]):
                     found = objective.point(moved)[number]
-                    ends[number, int(side * chart.points(u)[1][number] > 0)] = found
+                    ends[number, int(side * objective.chart.points(u)[1][number] > 0)] = found
     return ends
 
 

@@ -24,8 +24,8 @@ class NoEquilibrium(ValueError):
 
     def __init__(self, name: str) -> None:
         super().__init__(
-            f"{name} has no stationary law to start from; give its first value, as in x0={{{name!r}: 1.0}}, "
-            "or let il.fit estimate it"
+            f"{name} has no stationary law, or is too slow to reach it; give its first value, as in "
+            f"x0={{{name!r}: 1.0}}, or let il.fit estimate it"
         )
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:

@@ -238,7 +238,7 @@ class ParticleLikelihood(Likelihood):
         self._burn_in = min(5 / max(pace, least), _MOST_STEPS * self.substep)
         restless = [*self._hidden, 0] if pace <= least else []
         if not (restless or insists or self._has_settled) and drives_the_seen(diffusion):
-            restless = self._restless(point, free)
+            restless = free if pace * self._burn_in < 3 else self._restless(point, free)
         self._has_settled = not restless
         if restless and diffusion.model.x0 is None:
             raise NoEquilibrium(self.states[self._hidden[0] if self._hidden else restless[0]])
@@ -246,13 +246,16 @@ class ParticleLikelihood(Likelihood):
             self.opening = Opening(diffusion, diffusion.model.x0)
 
     def _restless(self, point: np.ndarray, states: list[int]) -> list[int]:
-        """Those whose spread keeps shrinking or growing, as when an epidemic dies out."""
-        swarm, rows, spreads = _Swarm(self, point[None], 1024, 0), self.sample.series[0], []
+        """Those whose law keeps moving, shrinking or growing, as when an epidemic dies out."""
+        swarm, rows, found = _Swarm(self, point[None], 1024, 0), self.sample.series[0], []
         self._begin(swarm, rows, point[None])
         for _ in range(2):
             self._settle(swarm, float(self.sample.t[0]))
-            spreads.append(np.ptp(np.quantile(self._true(swarm.rows)[0], [0.1, 0.9], axis=0), axis=0))
-        return [k for k in states if not 0.5 * spreads[0][k] < spreads[1][k] < 2 * spreads[0][k]]
+            low, middle, high = np.quantile(self._true(swarm.rows)[0], [0.1, 0.5, 0.9], axis=0)
+            found += [middle, high - low]
+        middle, spread, later_middle, later = found
+        is_still = (0.5 * spread < later) & (later < 2 * spread) & (np.abs(later_middle - middle) < spread)
+        return [k for k in states if not is_still[k]]
 
     def _settle(self, swarm: _Swarm, end: float) -> None:
         seen = list(self.observed)

@@ -18,22 +18,26 @@ class Sequences(ChainLikelihood):
 
     def __init__(self, study: Study) -> None:
         super().__init__(study)
-        self.lags = np.rint(self.h).astype(np.int64)
-        if np.abs(self.lags - self.h).max() > 1e-9 or not self.lags.all():
-            raise ValueError(
-                "a MarkovChain's times count its steps, so they must be whole numbers apart; or fit an il.CTMC"
-            )
-        moves, shape = self.source * self.size + self.target, (self.size, self.size)
-        lags = [1] if self.lags.max() == 1 else np.unique(self.lags).tolist()
+        moves, shape = self.source * self.size, (self.size, self.size)
+        moves += self.target
+        if self.h.min() == 1 == self.h.max():
+            self.lags, groups = np.broadcast_to(1, len(moves)), {1: moves}
+        else:
+            self.lags = np.rint(self.h).astype(np.int64)
+            if np.abs(self.lags - self.h).max() > 1e-9 or not self.lags.all():
+                raise ValueError(
+                    "a MarkovChain's times count its steps, so they must be whole numbers apart; or fit an il.CTMC"
+                )
+            groups = {lag: moves[self.lags == lag] for lag in np.unique(self.lags).tolist()}
         self.counts = {
-            lag: np.bincount(moves[self.lags == lag], minlength=self.size**2).reshape(shape) for lag in lags
+            lag: np.bincount(own, minlength=self.size**2).reshape(shape) for lag, own in groups.items()
         }
         self._room = 1 - self.base.sum(axis=1)
         if self._room.min() < -1e-12:
             raise ValueError(
                 f"the fixed probabilities from {self.labels[self._room.argmin()]} sum to more than 1"
             )
-        self.detail = "with expected counts across gaps" * (lags != [1])
+        self.detail = "with expected counts across gaps" * (list(groups) != [1])
 
     @property
     def freedom(self) -> int:
