@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import sparse, stats
 from scipy.sparse.linalg import spsolve
 from scipy.special import softmax
 
@@ -114,3 +114,35 @@ def test_a_passage_beyond_floating_point_takes_for_ever():
     assert (passage.mean(), passage.p_hit) == (np.inf, 1)
     with pytest.raises(ValueError, match="cannot tell where"):
         _ = passage.p_upper
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_times_in_each_state_balance_their_flows(shape):
+    rates, generator = SHAPES[shape](), np.random.default_rng(0)
+    rates.data = generator.uniform(0.1, 5, rates.nnz)
+    exits, start = generator.random((2, rates.shape[0]))
+    x = Reduction(rates, exits).occupation(start)
+    np.testing.assert_allclose((rates.sum(axis=1) + exits) * x, start + x @ rates, rtol=1e-12)
+
+
+@pytest.mark.parametrize("fast", [1e4, 1e13])
+def test_a_drifting_count_beside_a_fast_switch_is_poisson(fast):
+    rates = sparse.kronsum(np.array([[0, fast], [3 * fast, 0]]), sparse.eye_array(2000, k=1), format="csr")
+    law = il.density(ctmc(rates), [3, 600], x0=0)
+    expected = np.kron(stats.poisson.pmf(np.arange(2000), [[3], [600]]), [0.75, 0.25])
+    assert law.method == "rational Krylov steps"
+    assert np.abs(law.p - expected).sum(axis=1).max() < law.error < 1e-8
+
+
+def test_a_critical_population_dies_out_with_no_mean_time():
+    with pytest.warns(il.AccuracyWarning, match="critical"):
+        passage = il.first_passage(il.models.BirthDeath(birth=1, death=1), x0=3, target=0)
+    assert passage.mean() == np.inf
+    assert 1 - passage.p_hit < 1.001 * passage.error < 1e-4
+    t = np.array([0.5, 100])
+    np.testing.assert_allclose(passage.cdf(t), (t / (1 + t)) ** 3, rtol=1e-9)
+
+
+def test_a_nearly_critical_queue_empties_in_its_finite_mean_time():
+    passage = il.first_passage(il.models.MMc(arrival=1 - 1e-4, service=1, servers=1), x0=2, target=0)
+    assert passage.mean() == pytest.approx(2e4, rel=1e-4)

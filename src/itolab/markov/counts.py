@@ -1,7 +1,7 @@
 """States that are rows of counts, one for each species of a network."""
 
-from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+import bisect
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -16,10 +16,6 @@ class Counts(States):
     def __init__(self, rows: np.ndarray, species: tuple[str, ...], params: Mapping[str, Any]) -> None:
         self.rows, self.species, self.params = rows, species, params
         self.labels, self.are_positions = rows[:, 0] if len(species) == 1 else rows, False
-
-    @cached_property
-    def _positions(self) -> dict[Hashable, int]:
-        return {row: k for k, row in enumerate(map(tuple, self.rows.tolist()))}
 
     def column(self, name: str) -> np.ndarray:
         from itolab.sde.start import component_number
@@ -40,7 +36,13 @@ class Counts(States):
         return self._row(value) is not None
 
     def find(self, label: Any) -> int | None:
-        return self._positions.get(self._row(label))
+        """The rows are in order, but for a last one of -1 that may stand for infinity."""
+        row, rows = self._row(label), self.rows
+        if row is None:
+            return None
+        finite = len(rows) - int(rows[-1, 0] < 0)
+        place = bisect.bisect_left(rows, row, hi=finite, key=tuple)
+        return next((k for k in (place, finite) if k < len(rows) and tuple(rows[k]) == row), None)
 
     def subset(self, chosen: Any, what: str) -> np.ndarray:
         """Also from a condition such as ``"I == 0"``, or a dict of the counts of some species."""

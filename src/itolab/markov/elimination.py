@@ -46,6 +46,13 @@ class Elimination:
             _solve(*self._factors, self._upper, column, self._largest)
         return x.T
 
+    def occupation(self, start: np.ndarray) -> np.ndarray:
+        """The expected time in each state before the exit, for this mass at the start."""
+        x = np.array(start, dtype=float)
+        _spread(*self._factors, self._upper, x, self._largest)
+        _weigh(*self._factors, x, self._largest, -np.inf, np.inf)
+        return x
+
     def stationary(self) -> np.ndarray:
         """The law that balances rates with no exits, among states that all communicate."""
         fronts, members, pivots, _ = self._factors
@@ -56,7 +63,7 @@ class Elimination:
         def weighed(least_flow: float) -> np.ndarray:
             law = np.zeros(len(pivots))
             law[members[front[START] + trap - front[PIVOTS]]] = TINY
-            _weigh(*self._factors, law, self._largest, least_flow)
+            _weigh(*self._factors, law, self._largest, least_flow, _LARGEST_WEIGHT)
             return law / law.sum()
 
         law = weighed(0.0)
@@ -80,9 +87,9 @@ def dense_elimination(rates: np.ndarray, exits: np.ndarray | None, unit: float) 
 
 @routine
 def _weigh(
-    fronts: Any, members: Any, pivots: Any, lower: Any, law: Any, largest: Any, least_flow: Any
+    fronts: Any, members: Any, pivots: Any, lower: Any, law: Any, largest: Any, least_flow: Any, heaviest: Any
 ) -> None:
-    """From the last state to the first, each weighs its inflow over its pivot."""
+    """From the last state to the first, each weighs its inflow over its pivot. All shrink if one grows too heavy."""
     own = scratch(largest)
     for number in rounds(fronts.shape[0]):
         start, count, size, place, first, stride = (
@@ -93,7 +100,7 @@ def _weigh(
         for i in downwards(0, size):
             with when(i < count):
                 own[i] = weight = maximum(own[i], least_flow) / pivots[place + i]
-                with when(weight > _LARGEST_WEIGHT):
+                with when(weight > heaviest):
                     for weights, length in (own, size), (law, law.shape[0]):
                         for j in across(length):
                             weights[j] = weights[j] * (1 / weight)
@@ -102,6 +109,28 @@ def _weigh(
                 own[j] = own[j] + weight * lower[row + j]
         for i in rounds(count):
             law[members[start + i]] = own[i]
+
+
+@routine
+def _spread(fronts: Any, members: Any, _: Any, lower: Any, upper: Any, mass: Any, largest: Any) -> None:
+    """From the first state to the last, each passes its mass on."""
+    own = scratch(largest)
+    for number in downwards(0, fronts.shape[0]):
+        start, count, size, first, stride, later = (
+            fronts[number, k] for k in (START, COUNT, SIZE, LOWER, STRIDE, UPPER)
+        )
+        for i in rounds(size):
+            own[i] = mass[members[start + i]]
+        for i in rounds(count):
+            weight, rest = own[i], size - count
+            for factor, row, begin, length in (
+                (lower, first + i * stride + i + 1, i + 1, count - i - 1),
+                (upper, later + i * rest, count, rest),
+            ):
+                for j in across(length):
+                    own[begin + j] = own[begin + j] + weight * factor[row + j]
+        for i in rounds(size):
+            mass[members[start + i]] = own[i]
 
 
 @routine

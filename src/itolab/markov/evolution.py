@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # Seconds, roughly: for one call into NumPy, for an entry of a product with a vector, and for a flop in BLAS.
 _CALL, _ENTRY, _FLOP = 5e-6, 1e-9, 2e-11
-_PATIENCE = 5.0
+_PATIENCE = 1.0  # after which tiny probabilities are no longer worth their digits
 _MOST_DENSE = 6000
 _TAIL = 1e-30
 
@@ -44,6 +44,20 @@ def square(matrix: np.ndarray) -> np.ndarray:
     return product / product.sum(axis=1, keepdims=True)
 
 
+def _poisson_mixture(moves: Matrix, mean: float) -> np.ndarray:
+    """Up to 20 jumps, for a mean of at most 1, in seven products by Paterson and Stockmeyer's scheme."""
+    weights, powers = np.cumprod([1, *(mean / np.arange(1, 21))]), np.empty((4, *moves.shape))
+    powers[0] = dense(moves)
+    for k in range(1, 4):
+        powers[k] = moves @ powers[k - 1]
+    result = np.tensordot(weights[17:], powers, 1)
+    for first in range(13, 0, -4):
+        result = powers[3] @ result
+        result += np.tensordot(weights[first : first + 4], powers, 1)
+    result.flat[:: len(result) + 1] += 1
+    return result / result.sum(axis=1, keepdims=True)
+
+
 class Flow:
     """Carries laws (row vectors) forwards in time, by the cheapest method for each stretch."""
 
@@ -55,22 +69,20 @@ class Flow:
             self.rate = float(-matrix.diagonal().min()) or 1.0
             self._moves = with_diagonal(matrix / self.rate, 1 + matrix.diagonal() / self.rate)
         self._pull = self._moves.T.tocsr() if is_sparse(matrix) else self._moves.T
+        self._has_long_steps = is_sparse(matrix) and not is_discrete
         self._last: tuple[float, np.ndarray] | None = None
 
     def matrix_over(self, duration: float) -> np.ndarray:
         """The dense transition matrix. Only positive numbers are added, so none comes out negative."""
         check_memory(32.0 * self.size**2, "the transition matrix", "use il.density, which follows one start")
-        moves, result = dense(self._moves), np.eye(self.size)
         if self.is_discrete:
+            moves, result = dense(self._moves), np.eye(self.size)
             for digit in f"{int(duration):b}":
                 result = square(result) @ moves if digit == "1" else square(result)
             return result
         # Paths of many jumps must be present before squaring, or far states would get nothing.
-        halvings = max(math.ceil(math.log2(self.rate * duration or 1)) + 3, 3)
-        scaled = self.rate * duration / 2**halvings
-        for order in range(12, 0, -1):
-            result = moves @ result * (scaled / order) + np.eye(self.size)
-        result /= result.sum(axis=1, keepdims=True)
+        halvings = max(math.ceil(math.log2(self.rate * duration or 1)), 3)
+        result = _poisson_mixture(self._moves, self.rate * duration / 2**halvings)
         for _ in range(halvings):
             result = square(result)
         return result
@@ -89,10 +101,12 @@ class Flow:
         gaps = np.diff(durations.ravel()[order], prepend=0.0)
         repeats = len(gaps) if len(gaps) > 2 and np.ptp(gaps[1:]) <= 1e-13 * gaps[1] else 1
         for k, gap in zip(order, gaps, strict=True):
-            law = self.advance(law, gap, repeats)
+            law = self.advance(law, gap, repeats, _PATIENCE / len(gaps))
             yield k, law
 
-    def advance(self, law: np.ndarray, duration: float, repeats: int = 1) -> np.ndarray:
+    def advance(
+        self, law: np.ndarray, duration: float, repeats: int = 1, patience: float = _PATIENCE
+    ) -> np.ndarray:
         """``repeats`` says how often the same duration is coming, which a dense matrix would serve too."""
         if duration == 0:
             return law
@@ -103,16 +117,21 @@ class Flow:
         steps = mean if self.is_discrete else mean + 12 * math.sqrt(mean) + 20
         stepping = steps * (_CALL + _ENTRY * self._moves.size)
         squaring = (15 + math.log2(1 + mean)) * (3 * _CALL + 2 * _FLOP * self.size**3 + _ENTRY * self.size**2)
-        if self.size <= _MOST_DENSE and squaring < stepping * repeats:
+        squaring = squaring / repeats if self.size <= _MOST_DENSE else math.inf
+        if self._has_long_steps and (exact := min(stepping, squaring)) > patience:
+            from itolab.markov import krylov
+
+            most = exact / (2000 * _CALL + 4000 * _ENTRY * self._moves.size)
+            law, left, taken = krylov.long_steps(self._matrix, law, duration, most)
+            if taken:
+                self.method, self.error = "rational Krylov steps", self.error + taken * krylov.ERROR
+                return self.advance(law, left, patience=math.inf)
+        if squaring < stepping:
             self._last = duration, self.matrix_over(duration)
             return law @ self._last[1]
-        if self.is_discrete:
-            return self._stepped(law, int(duration), np.ones(1))
-        if stepping > _PATIENCE and mean > 100 * math.sqrt(self.size):
-            self.method, self.error = "implicit integration", self.error + 1e-7
-            pull = self._matrix.T.tocsc()
-            return integrate(lambda _, p: pull @ p, law, 0.0, duration, lambda _: pull)
-        return self._stepped(law, *poisson_weights(mean))
+        return self._stepped(
+            law, *((int(duration), np.ones(1)) if self.is_discrete else poisson_weights(mean))
+        )
 
     def first_time(self, start: np.ndarray, is_early: Callable[[np.ndarray], bool]) -> float:
         """When a condition on the law stops holding for good, found bit by bit. ``start`` may hold many laws."""
@@ -134,11 +153,12 @@ class Flow:
         """Advance by ``2**power`` mean waits, keeping the last few dozen squares once they pay."""
         squares: dict[int, np.ndarray] = {}
         step, squaring = _CALL + _ENTRY * self._moves.size, 3 * _CALL + 2 * _FLOP * self.size**3
+        is_too_large = self.size > _MOST_DENSE or (self._has_long_steps and 100 * squaring > _PATIENCE)
 
         def after(law: np.ndarray, power: int) -> np.ndarray:
             if power not in squares:
-                if law.ndim == 1 and (self.size > _MOST_DENSE or 2.0**power * step < 4 * squaring):
-                    return self.advance(law, 2.0**power / self.rate)
+                if law.ndim == 1 and (is_too_large or 2.0**power * step < 4 * squaring):
+                    return self.advance(law, 2.0**power / self.rate, patience=_PATIENCE / 100)
                 half = squares.get(power - 1)
                 squares[power] = self.matrix_over(2.0**power / self.rate) if half is None else square(half)
                 squares.pop(power - max(2, min(60, 2**27 // self.size**2)), None)
@@ -169,26 +189,6 @@ def poisson_weights(mean: float) -> tuple[int, np.ndarray]:
     above, below = above[above > _TAIL], below[below > _TAIL]
     weights = np.concatenate([below[::-1], [1.0], above])
     return mode - len(below), weights / weights.sum()
-
-
-def integrate(
-    slope: Callable[[float, np.ndarray], np.ndarray],
-    law: np.ndarray,
-    start: float,
-    end: float,
-    pull: Callable[[float], Matrix] | None,
-) -> np.ndarray:
-    """Solve a forward equation to about 1e-7; implicitly, if given the transposed generator at each time."""
-    from scipy.integrate import BDF, DOP853
-
-    options = {"jac": lambda t, _: pull(t)} if pull else {"first_step": end - start}
-    solver = (BDF if pull else DOP853)(slope, start, law, end, rtol=1e-9, atol=1e-11 / len(law), **options)
-    while solver.status == "running":
-        if failure := solver.step():
-            raise ArithmeticError(
-                f"the forward equation could not be solved past t = {solver.t:g}: {failure}"
-            )
-    return np.maximum(solver.y, 0)
 
 
 def transition_matrix(chain: FiniteChain, t: float) -> Matrix:

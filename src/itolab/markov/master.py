@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from itolab.core.checks import real_array
+from itolab.core.errors import AccuracyWarning, warn
 from itolab.core.grid import output_times
 from itolab.engine.placement import ONE_THREAD
 from itolab.engine.program import allocate
@@ -20,7 +21,7 @@ from itolab.markov import classes
 from itolab.markov.chains import CTMC
 from itolab.markov.counts import Counts
 from itolab.markov.equilibrium import first_entries
-from itolab.markov.evolution import Flow, checked_durations, integrate
+from itolab.markov.evolution import Flow, checked_durations
 from itolab.markov.kinetics import bind, check_counts, law_of_counts, starting_counts
 from itolab.markov.lattice import MOST_STATES, Lattice, TooManyStatesError, explore
 from itolab.markov.laws import DiscreteLaw
@@ -197,10 +198,30 @@ def _timed_laws(lattice: Lattice, law: np.ndarray, edges: np.ndarray, times: np.
             pull = (lambda t: _generator(lattice.rates(t)).T.tocsc()) if is_stiff else None
             # The ends are left out, since a rate may jump or be infinite there.
             sliver = 1e-13 * (right - left)
-            law = integrate(slope, law, max(left + sliver, np.nextafter(left, right)), right - sliver, pull)
+            law = _integrated(slope, law, max(left + sliver, np.nextafter(left, right)), right - sliver, pull)
         if (times == right).any():
             laws[right] = law
     return np.reshape([laws[time] for time in times.flat], (*times.shape, -1))
+
+
+def _integrated(
+    slope: Callable[[float, np.ndarray], np.ndarray],
+    law: np.ndarray,
+    start: float,
+    end: float,
+    pull: Callable[[float], Matrix] | None,
+) -> np.ndarray:
+    """Solve a forward equation to about 1e-7; implicitly, if given the transposed generator at each time."""
+    from scipy.integrate import BDF, DOP853
+
+    options = {"jac": lambda t, _: pull(t)} if pull else {"first_step": end - start}
+    solver = (BDF if pull else DOP853)(slope, start, law, end, rtol=1e-9, atol=1e-11 / len(law), **options)
+    while solver.status == "running":
+        if failure := solver.step():
+            raise ArithmeticError(
+                f"the forward equation could not be solved past t = {solver.t:g}: {failure}"
+            )
+    return np.maximum(solver.y, 0)
 
 
 def stationary_of_network(
@@ -279,7 +300,7 @@ def passage_of_network(
     network, tol = network.with_params(params), tol or _TOLERANCE
     problem = _Projection(network, x0, None, (0.0, 1.0))
     problem.require_steady_rates("a first passage")
-    chances = [np.nan]
+    chances, tails = [np.nan], []
 
     def solve(lattice: Lattice) -> tuple[DiscretePassage, np.ndarray]:
         rates, size, start = lattice.rates(0.0), len(lattice.rows), problem.start_on(lattice)
@@ -307,11 +328,30 @@ def passage_of_network(
         # When a wider box changes nothing, what left it has left for good, as in a growing population.
         if passage.lost > max(tol, 1e-6) and abs(chances[-1] - chances[-2]) < tol * chances[-1]:
             return _with_escape(passage, rates[:size, size:].sum(axis=1), tol), np.zeros(problem.core.size)
+        if size > _CHEAP and passage.lost > tol:
+            tails.append((size, passage.lost, passage.mean()))
+            if _is_critical(tails):
+                warn(
+                    f"the chance to pass {size:,} states first is still {passage.lost:.1g}, and falls only as a "
+                    "power, as at a critical point; such paths count as never ending, so the mean is infinite",
+                    AccuracyWarning,
+                )
+                escapes = rates[:size, size:].sum(axis=1)
+                return _with_escape(passage, escapes, passage.lost), np.zeros(problem.core.size)
         return passage, entries[size:]
 
     return problem.grown(
         solve, tol, "the passage may take for ever; follow it for a time with il.expect and il.HittingTime"
     )
+
+
+def _is_critical(tails: list[tuple[int, float, float]]) -> bool:
+    """From the size, the lost mass and the mean in each box: is the tail a power, and does the mean diverge?"""
+    if len(tails) < 3 or not np.isfinite(tails[-3:]).all():
+        return False
+    sizes, losses, means = np.transpose(tails[-3:])
+    powers, gains = np.diff([-np.log(losses), means]) / np.diff(np.log(sizes))
+    return bool(abs(powers[1] - powers[0]) < 1e-4 * powers[1] and gains[1] > 0.999 * gains[0] > 0)
 
 
 def _with_escape(passage: Any, escapes: np.ndarray, error: float) -> DiscretePassage:

@@ -49,6 +49,10 @@ class Reduction:
         return core
 
     @property
+    def is_direct(self) -> bool:
+        return hasattr(self._core, "occupation")
+
+    @property
     def error(self) -> float:
         return float(self._core.error)
 
@@ -80,6 +84,17 @@ class Reduction:
         for gone, _, onward, _ in reversed(self._rounds):
             x = _joined(gone, parts.pop() + onward @ x, x)
         return x.reshape(right.shape)
+
+    def occupation(self, start: np.ndarray) -> np.ndarray:
+        """The transposed solve, if it `is_direct`."""
+        x, parts = start / self._unit, []
+        for gone, _, onward, _ in self._rounds:
+            parts.append(x[gone])
+            x = x[~gone] + parts[-1] @ onward
+        x = self._core.occupation(x)
+        for gone, into, _, leaving in reversed(self._rounds):
+            x = _joined(gone, (parts.pop() + x @ into) / leaving, x)
+        return x
 
     def stationary(self) -> np.ndarray:
         law = self._core.stationary()
