@@ -101,7 +101,7 @@ def command(size):
 
     def run():
         with contextlib.redirect_stdout(io.StringIO()):
-            main(["solve", ladder(size)])
+            main(["solve", apart(size)])
 
     return afresh(run)
 
@@ -155,5 +155,5 @@ CALLS = {
         *(10, 1000, "paths"),
         peers=by_numpy(lambda w, dw: dw[..., None] * dw[..., None, :]),
     ),
-    "command-solve": Call("", command, 1, 2, "components", 2),
+    "command-solve": Call("", command, 1, 2, "components"),
 }

@@ -10,6 +10,7 @@ import sympy
 from sympy import Add, Mul, S, cos, exp, log, sin
 from sympy.polys.fields import FracField
 
+from itolab.calculus import factoring
 from itolab.calculus.budget import within
 from itolab.expr.symbolic import to_number
 
@@ -167,7 +168,7 @@ def _factored(expr: Expr) -> Expr:
     """Not under square roots, where factors would give one discriminant many spellings."""
     roots = [f for f in expr.atoms(sympy.Pow) if f.base.is_Add and (2 * f.exp).is_odd]
     if not roots:
-        return sympy.factor(expr)
+        return factoring.factor(expr)
     names = {base: sympy.Dummy() for base in sympy.ordered({f.base for f in roots})}
     fractions = FracField([*names.values(), *sympy.ordered(expr.free_symbols)], sympy.QQ)
     try:
@@ -175,7 +176,7 @@ def _factored(expr: Expr) -> Expr:
         relations = [fractions.ring.from_expr(name**2 - base) for base, name in names.items()]
     except ValueError:  # it is more than a ratio of polynomials and their roots
         return sympy.factor(expr)
-    top, bottom = (sympy.factor(side.rem(relations).as_expr()) for side in (ratio.numer, ratio.denom))
+    top, bottom = (factoring.factor(side.rem(relations).as_expr()) for side in (ratio.numer, ratio.denom))
     return (top / bottom).xreplace({name: sympy.sqrt(base) for base, name in names.items()})
 
 
@@ -202,7 +203,7 @@ def _length(expr: Expr) -> int:
     return sum(not (part.is_Number and part.is_negative) for part in sympy.preorder_traversal(expr))
 
 
-def _readable(coefficient: Expr) -> Expr:
+def readable(coefficient: Expr) -> Expr:
     """``mu - sigma²/2`` rather than ``(2 mu - sigma²)/2``."""
     short = reduced(coefficient)
     if _length(short) > _WORTH_SIMPLIFYING:
@@ -222,7 +223,7 @@ def collected(expr: Expr, variables: Collection[Expr]) -> Expr:
         exponent = Add(*[power.args[0] for power in powers])
         return rest * exp(with_common_factor(collected(exponent, variables)))
 
-    return Add(*[term(part, _readable(c)) for part, c in terms(expr, variables).items() if not is_zero(c)])
+    return Add(*[term(part, readable(c)) for part, c in terms(expr, variables).items() if not is_zero(c)])
 
 
 def simplified_inside(expr: Expr) -> Expr:

@@ -10,6 +10,7 @@ from sympy import S
 
 from itolab.calculus.algebra import Expr, Terms, reduced, uses
 from itolab.calculus.antiderivatives import slope
+from itolab.calculus.cascades import CONSTANT, Modes, driven, written
 from itolab.calculus.linear import Integrator, solve_linear
 from itolab.calculus.matrices import blocks
 from itolab.calculus.numerics import as_function, require_values
@@ -30,6 +31,7 @@ class LinearODEs:
         self.first: dict[Expr, Expr] = {}
         self._over = Integrator(System(t, (), {}), t0, taken)
         self._solved: dict[Expr, Expr] = {S.One: S.One}
+        self._modes: dict[Expr, Modes] = {S.One: CONSTANT}
 
     def add(self, unknown: Expr, rate: Terms, first: Expr) -> None:
         self.rates[unknown], self.first[unknown] = rate, first
@@ -46,14 +48,36 @@ class LinearODEs:
     def formula(self, expr: Expr) -> Expr:
         """With each unknown replaced by its closed form."""
         for group in blocks({u: self.rates[u] for u in self._needed([expr]) if u not in self._solved}):
+            if group[0] in self._modes or self._cascade(*group):
+                continue
             matrix = sympy.Matrix([[self.rates[u].get(v, S.Zero) for v in group] for u in group])
-            known = [[c * self._solved[v] for v, c in self.rates[u].items() if v not in group] for u in group]
+            known = [
+                [c * self._formula(v) for v, c in self.rates[u].items() if v not in group] for u in group
+            ]
             forcing = sympy.Matrix([sympy.Add(*row) for row in known])
             solved = solve_linear([(matrix, forcing)], [self.first[u] for u in group], self._over)
             self._solved |= zip(group, solved, strict=True)
         return expr.xreplace(
-            {u: self._over.written_out(self._solved[u]) for u in expr.free_symbols if u in self.rates}
+            {u: self._over.written_out(self._formula(u)) for u in expr.free_symbols if u in self.rates}
         )
+
+    def _cascade(self, u: Expr, *coupled: Expr) -> bool:
+        """Solve one equation by its modes, if it is constant and all that drive it have been."""
+        others = {v: S(c) for v, c in self.rates[u].items() if v != u}
+        rate = S(self.rates[u].get(u, 0))
+        if (
+            coupled
+            or not others.keys() <= self._modes.keys()
+            or uses(sympy.Tuple(rate, *others.values()), [self.t])
+        ):
+            return False
+        self._modes[u] = driven(rate, [(c, self._modes[v]) for v, c in others.items()], self.first[u])
+        return True
+
+    def _formula(self, u: Expr) -> Expr:
+        if u not in self._solved:
+            self._solved[u] = written(self._modes[u], self.t - self.t0)
+        return self._solved[u]
 
     def values(self, formulas: Sequence[Expr], times: np.ndarray) -> list[np.ndarray]:
         """Formulas in time and the unknowns, at a vector of times."""
