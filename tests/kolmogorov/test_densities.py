@@ -87,6 +87,15 @@ def test_square_root_values(method):
     assert (law.cdf(0.01), law.var()) == pytest.approx((0.4687643738, 3.529596672e-3), rel=1e-4)
 
 
+@pytest.mark.parametrize("noise", [0.01, 0.1, 0.8])
+def test_many_points_of_a_square_root_law_are_as_exact_as_few(noise):
+    law = il.density(il.models.CIR(0.5, 0.05, noise), 1, x0=0.03)
+    scale = noise**2 * -math.expm1(-0.5) / 2
+    peer = stats.ncx2(0.1 / noise**2, 0.03 * math.exp(-0.5) / scale, scale=scale)
+    x = np.geomspace(*peer.ppf([1e-3, 1 - 1e-9]), 20_000)
+    np.testing.assert_allclose(law.pdf(x), peer.pdf(x), rtol=1e-10)
+
+
 def test_heston_variance_has_the_square_root_law():
     law = il.density(il.models.Heston(0.05, 2, 0.04, 0.6, -0.7), 1, x0=[100, 0.04])
     exact = il.density(il.models.CIR(2, 0.04, 0.6), 1, x0=0.04)

@@ -13,6 +13,7 @@ import numpy as np
 from itolab.core.laws import Distribution, Normal
 
 _MOST_ATOMS = 10**5
+_MOST_DIRECT = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,6 +220,13 @@ def log_scaled_bessel(order: Any, z: Any) -> np.ndarray:
     """``log I(z) - z``, for any order above -1 and any positive z, with no overflow or underflow."""
     from scipy.special import gammaln, ive
 
+    if np.size(z) > _MOST_DIRECT and not np.ndim(order) and np.isfinite(u := np.log(z)).all():
+        from itolab.kolmogorov.panels import Panels
+
+        # It is smooth in log z, so a table of it holds to rounding.
+        panels = Panels(np.arange(math.floor(2 * u.min()), math.floor(2 * u.max()) + 2) / 2)
+        if panels.points.size <= _MOST_DIRECT:
+            return panels.at(log_scaled_bessel(order, np.exp(panels.points)), u)
     with np.errstate(all="ignore"):
         direct = np.log(ive(order, z))
         if np.all(direct > -650):
@@ -245,12 +253,14 @@ class ChiSquare(Distribution):
 
         y, order, centre = x / self.scale, self.freedom / 2 - 1, self.noncentrality
         with np.errstate(all="ignore"):
-            z = np.sqrt(centre * y)
-            value = 0.5 * order * np.log(y / centre) - 0.5 * (np.sqrt(y) - np.sqrt(centre)) ** 2
-            value = value + log_scaled_bessel(order, np.where(z > 0, z, 1))
-            central = xlogy(order, y / 2) - 0.5 * (y + centre) - gammaln(order + 1)
-            value = np.where(z > 1e-100, value, central) - np.log(2 * self.scale)
-        return np.where((y >= 0) & (y < math.inf), value, -math.inf)
+            root, offset = np.sqrt(y), np.sqrt(centre)
+            is_plain = ((z := root * offset) > 1e-100) & (z < math.inf)
+            value = order * np.log(root / offset) - 0.5 * (root - offset) ** 2 - np.log(2 * self.scale)
+            value = value + log_scaled_bessel(order, np.where(is_plain, z, 1))
+            if is_plain.all():
+                return value
+            central = xlogy(order, y / 2) - 0.5 * (y + centre) - gammaln(order + 1) - np.log(2 * self.scale)
+        return np.where((y >= 0) & (y < math.inf), np.where(is_plain, value, central), -math.inf)
 
     def score(self, x: np.ndarray) -> np.ndarray:
         order = self.freedom / 2 - 1

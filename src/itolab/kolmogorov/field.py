@@ -96,8 +96,8 @@ class Field:
         return x
 
     def to_mesh(self, k: int, t: Any, x: Any) -> Any:
-        offset, scale = self.placement(k, t)
-        return (self.axes[k].chart.to_mesh(x) - offset) / scale
+        (offset, scale), y = self.placement(k, t), self.axes[k].chart.to_mesh(x)
+        return (y - offset) / scale if self.frames[k] else y
 
     def _upright(self, t: Any, z: Sequence[Any]) -> Sequence[Any]:
         if self.shear is None:

@@ -49,12 +49,13 @@ def first_chain(field: Field, start: Start, first: float, last: float, pinned: C
     """Far wider than the mass could need, and fine only near the start."""
     t0, size, meshes = field.problem.span[0], len(field.axes), []
     middle = [
-        np.clip(field.to_mesh(k, t0, start.middle[k]), *axis.limits) for k, axis in enumerate(field.axes)
+        [min(max(z, axis.limits[0]), axis.limits[1]) for z in field.to_mesh(k, t0, start.middle[k]).tolist()]
+        for k, axis in enumerate(field.axes)
     ]
     for k, axis in enumerate(field.axes):
-        low, centre, high = middle[k].tolist()
-        at_start = field.coefficients(k, t0 + 0.01 * (first - t0), [row[1] for row in middle])
-        drift, noise = (abs(float(value)) if np.isfinite(value) else 0.0 for value in at_start)
+        low, centre, high = middle[k]
+        at_start = field.coefficients(k, t0 + 0.01 * (first - t0), [np.float64(row[1]) for row in middle])
+        drift, noise = (abs(float(value)) if math.isfinite(value) else 0.0 for value in at_start)
         scale = math.hypot(0.5 * (high - low), math.sqrt(noise * (first - t0)))
         scale = scale or (0.5 if field.frames[k] else 0.1 * (drift * (first - t0) or abs(centre) or 1))
         if not (axis.chart.is_identity or field.frames[k]):

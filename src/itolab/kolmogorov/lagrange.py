@@ -21,7 +21,7 @@ from itolab.engine.staged import (
 )
 
 
-def _find(values: Any, x: Any, found: Variable) -> None:
+def find_cell(values: Any, x: Any, found: Variable) -> None:
     """The interval that holds x, by bisection with no branch to mispredict."""
     left = Variable(values.shape[0] - 1)
     found.set(0)
@@ -49,8 +49,8 @@ def _weigh(nodes: Any, breaks: Any, points: Any, chosen: Any, weights: Any, orde
     for k in rounds(points.shape[0]):
         x = minimum(maximum(points[k], nodes[0]), nodes[last])
         with when((k == 0) | ~((nodes[cell] <= x) & (x <= nodes[cell + 1]))):
-            _find(nodes, x, cell)
-            _find(breaks, cell, piece)
+            find_cell(nodes, x, cell)
+            find_cell(breaks, cell, piece)
             low, end = breaks[piece], breaks[piece + 1] + 1
             count.set(minimum(order, end - low))
             first.set(maximum(low, minimum(cell + 1 - (count >> 1), end - count)))

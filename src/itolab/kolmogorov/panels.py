@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from itolab.core.laws import Distribution
+from itolab.engine.staged import Variable, rounds, routine
 from itolab.kolmogorov.charts import Chart
+from itolab.kolmogorov.lagrange import find_cell
 
 _NODES, _WEIGHTS = legendre.leggauss(12)
 _TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, len(_NODES) - 1))
@@ -18,10 +21,26 @@ _TO_INTEGRAL, _TO_SLOPE = legendre.legint(_TO_SERIES, lbnd=-1), legendre.legder(
 _RUNNING = legendre.legvander(_NODES, len(_NODES)) @ _TO_INTEGRAL
 _RIMS = np.array([-1, 1]) * (1 - 1e-9)
 _TO_RIMS = legendre.legvander(_RIMS, len(_NODES) - 1) @ _TO_SERIES
-_POINTS_AT_ONCE = 2**14
+_MOST_UNCOMPILED = 2**13
 
 DIVERGENT = 0.05
 """An integral is infinite if this share of it comes from the farthest panels."""
+
+
+def _legendre(x: Any, coefficients: list[Any]) -> Any:
+    """By Clenshaw's recurrence."""
+    value, later = coefficients[-1], 0.0
+    for k in range(len(coefficients) - 2, -1, -1):
+        value, later = coefficients[k] - (k + 1) / (k + 2) * later + (2 * k + 1) / (k + 1) * x * value, value
+    return value
+
+
+@routine
+def _evaluate(terms: tuple[int], edges: Any, series: Any, y: Any) -> None:
+    for k in rounds(y.shape[0]):
+        find_cell(edges, y[k], panel := Variable(0))
+        local = 2.0 * (y[k] - edges[panel]) / (edges[panel + 1] - edges[panel]) - 1.0
+        y[k] = _legendre(local, [series[panel, j] for j in range(*terms)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +99,13 @@ class Panels:
     def at(self, values: np.ndarray, y: np.ndarray, order: int = 0) -> np.ndarray:
         """The interpolant; its slope if ``order`` is 1; its integral from the panel's left edge if -1."""
         series = values @ (_TO_SERIES, _TO_SLOPE, _TO_INTEGRAL)[order].T * self.halves[:, None] ** -order
-        flat, result = np.clip(np.ravel(y), *self.edges[[0, -1]]), np.empty(np.size(y))
-        for part in (slice(k, k + _POINTS_AT_ONCE) for k in range(0, len(flat), _POINTS_AT_ONCE)):
-            panel = self.locate(flat[part])
-            local = (flat[part] - self.edges[panel]) / self.halves[panel] - 1
-            result[part] = legendre.legval(local, series[panel].T, tensor=False)
-        return result.reshape(np.shape(y))
+        flat = np.clip(np.ravel(y), *self.edges[[0, -1]])
+        if len(flat) > _MOST_UNCOMPILED:
+            _evaluate(series.shape[1:], np.ascontiguousarray(self.edges), series, flat)
+            return flat.reshape(np.shape(y))
+        panel = self.locate(flat)
+        local = (flat - self.edges[panel]) / self.halves[panel] - 1
+        return _legendre(local, list(series[panel].T)).reshape(np.shape(y))
 
 
 @dataclass(frozen=True, eq=False)

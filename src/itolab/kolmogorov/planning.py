@@ -96,7 +96,7 @@ def _peclet(chain: Chain, masses: np.ndarray, times: np.ndarray) -> float:
 
 
 def _leaks(chain: Chain, run: Run) -> bool:
-    return bool(np.abs(leak(chain, run.states[-1:]))[0] > 2e-3)
+    return bool(abs(run.states[-1][chain.is_outside].sum()) > 2e-3)
 
 
 def _on_finer(chosen: Plan, start: Start) -> np.ndarray:
@@ -187,12 +187,14 @@ def plan(fitter: Fitter, start: Start, times: np.ndarray, knots: np.ndarray, fir
             is_fast = _peclet(result.chain, run.states[scales > 0.3], result.edges[kept][scales > 0.3]) > 0.8
         thinness = _thinness(result) if may_follow and may_shear else 1.0
         is_costly = thinness > 2 or chain.size * len(edges) > (500 if is_line else 4e3) * goal.resolution**2
+        unsigned = np.abs(run.states[-1]).sum() / (abs(run.states[-1].sum()) or 1)
+        is_costly = is_costly or (is_line and unsigned > 1.003)
         if may_follow and is_costly and (is_fast or chain.cap < math.inf):
             may_follow, moving = False, following(field, start, knots, first, may_shear)
             if moving is not None:
                 followed = plan(dataclasses.replace(fresh, field=moving), start, times, knots, first)
                 # A fixed mesh that ripples, or holds a ridge, has far to go yet.
-                future = np.abs(run.states[-1]).sum() ** 4 * (thinness**2 if moving.shear else 1)
+                future = min(unsigned, 10) ** 4 * (thinness**2 if moving.shear else 1)
                 is_smaller = is_line or followed.chain.size * len(followed.edges) < future * chain.size * len(
                     edges
                 )

@@ -53,14 +53,13 @@ class Start:
     @functools.cached_property
     def middle(self) -> np.ndarray:
         """The median, and the quantiles a standard deviation to each side of it."""
-        return self.quantiles[:, len(LEVELS) // 2 + np.array([-2, 0, 2])]
+        return self.quantiles[:, len(LEVELS) // 2 - 2 : len(LEVELS) // 2 + 3 : 2]
 
     @functools.cached_property
     def has_long_tails(self) -> bool:
         """Longer than an exponential law's."""
-        return not self.is_point and bool(
-            (np.ptp(self.quantiles, axis=1) > 20 * np.ptp(self.middle, axis=1)).any()
-        )
+        rows = zip(self.quantiles.tolist(), self.middle.tolist(), strict=True)
+        return any(row[-1] - row[0] > 20 * (middle[-1] - middle[0]) for row, middle in rows)
 
     @property
     def correlation(self) -> float:
@@ -259,10 +258,8 @@ def masses_on(chain: Chain, start: Start, order: int = 6) -> np.ndarray:
 
 def _lattice_size(chain: Chain, start: Start, k: int) -> int:
     """Enough for two points to a cell, where a normal start lies."""
-    mesh, z = (
-        chain.meshes[k],
-        chain.field.to_mesh(k, chain.field.problem.span[0], start.quantiles[k, [1, -2]]),
-    )
+    mesh, t = chain.meshes[k], chain.field.problem.span[0]
+    z = chain.field.to_mesh(k, t, start.quantiles[k, 1 :: len(LEVELS) - 3]).tolist()
     first, last = mesh.nodes.searchsorted(z).tolist()
     finest = mesh.cells[min(max(first - 1, 0), len(mesh) - 2) : last + 1].min()
     return 24 + int(min(2 * (z[1] - z[0]) / finest, 2 * len(mesh) if start.law.shape else 2**15)) // 8 * 8

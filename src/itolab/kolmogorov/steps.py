@@ -6,6 +6,8 @@ import numpy as np
 
 
 def halved_steps(edges: np.ndarray, level: int) -> np.ndarray:
+    if not level:
+        return edges
     ranks = np.arange((len(edges) - 1) * 2**level + 1)
     return np.interp(ranks, ranks[:: 2**level], edges)
 

@@ -45,8 +45,7 @@ class DensityLadder(Ladder):
         chain = self.chains[level]
         masses = self.masses(chain, level)
         values, self._decays = chain.densities(masses, self.times)
-        self._escaped = np.maximum(leak(chain, masses), 0)
-        self._total = masses.sum(axis=(1, 2)) - self._escaped
+        self._masses = masses
         for k, kinds in enumerate(chain.kinds):
             for side in (side for side in (0, 1) if kinds[side] == OPEN):
                 along = values.swapaxes(1, k + 1)  # an open end is no wall, so the density runs up to it
@@ -123,6 +122,8 @@ class DensityLadder(Ladder):
 
     def tabulated(self, tol: float, is_start_cut: bool = False) -> Tabulated:
         values, error, level = self.limit(tol)
+        escaped = np.maximum(leak(self.chains[level], self._masses), 0)
+        total = self._masses.sum(axis=(1, 2)) - escaped
         # Where a tail is steep, extrapolation overshoots zero. The correction then levels off instead.
         is_steep = (values < 0.5 * self._finest) & (self._finest > 0)
         fine = self._finest[is_steep]
@@ -132,20 +133,21 @@ class DensityLadder(Ladder):
         chain, values = self.chains[level], np.maximum(values, 0)
         # Interpolation must keep the mass that the scheme kept: no more, so a leak stays in sight.
         integrals = self._integrals(values, level, exact=True)
-        error = max(error, float(np.abs(integrals - self._total).max())) + min(self._escaped.max(), 0.1 * tol)
-        values *= (self._total / (integrals + 1e-300)).reshape(-1, *[1] * len(chain.meshes))
-        alive = values.copy()
-        for k in range(len(chain.meshes)):
-            for side in (side for side in (0, 1) if math.isinf(self._decays[0, k, side])):
-                alive.swapaxes(1, k + 1)[:, -side] = 0
-        absorbed = self._integrals(values - alive, level, exact=True)
+        error = max(error, float(np.abs(integrals - total).max())) + min(escaped.max(), 0.1 * tol)
+        values *= (total / (integrals + 1e-300)).reshape(-1, *[1] * len(chain.meshes))
+        absorbed = np.zeros(len(total))
+        if any(kind != OPEN for kinds in chain.kinds for kind in kinds):
+            stopped = np.zeros_like(values)
+            for k, side in np.argwhere(np.isinf(self._decays[0])):
+                stopped.swapaxes(1, k + 1)[:, -side] = values.swapaxes(1, k + 1)[:, -side]
+            absorbed = self._integrals(stopped, level, exact=True)
         is_cut = is_start_cut or chain.field.problem.equation.stated.jumps
-        floor = np.clip(self._escaped[-1], CUT_CHANCE, 1e-3) if is_cut else 0.0
+        floor = np.clip(escaped[-1], CUT_CHANCE, 1e-3) if is_cut else 0.0
         laws: list[Distribution] = []
         for number, t in enumerate(self.times):
             table, shear = (self._bases(chain, number), values[number]), chain.field.shear
             laws.append(Sheared(*table, shear.axis, float(shear.slant(t))) if shear else Table(*table, floor))
-        return Tabulated(laws, absorbed, self._escaped, error, chain, level)
+        return Tabulated(laws, absorbed, escaped, error, chain, level)
 
     def _bases(self, chain: Chain, number: int) -> list[Basis]:
         bases, t = [], self.times[number]
