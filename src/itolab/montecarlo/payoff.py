@@ -59,12 +59,18 @@ class Question(NamedTuple):
         return functools.reduce(Wanted.__or__, wants)
 
 
+@functools.lru_cache(maxsize=64)
+def _parsed(text: str) -> tuple[Node, Wanted]:
+    from itolab.expr.text import parse_expression
+
+    formula = parse_expression(text)
+    names = tuple(node.attr for node in symbols_in([formula]))
+    return formula, Wanted(names, names)
+
+
 def _wanted(function: Any, label: str, leading: tuple[str, ...]) -> Wanted:
     if isinstance(function, str):
-        from itolab.expr.text import parse_expression
-
-        names = tuple(node.attr for node in symbols_in([parse_expression(function)]))
-        return Wanted(names, names)
+        return _parsed(function)[1]
     if not callable(function):
         return Wanted()
     return _signature(function, label, leading) if function.__hash__ else wanted_by(function, label, leading)
@@ -202,9 +208,7 @@ class Payoff:
         return trace(function, leading, named, self._arguments, self._samples, label)
 
     def _formula(self, text: str, label: str, known: Mapping[str, Any]) -> Tensor:
-        from itolab.expr.text import parse_expression
-
-        (formula,) = self._arguments.lift_constants([parse_expression(text)])
+        (formula,) = self._arguments.lift_constants([_parsed(text)[0]])
         known = {
             "t": Tensor.full((), TIME),
             **dict.fromkeys("xX" * (not self._state.shape), self._state),

@@ -24,7 +24,7 @@ from itolab.random.seeds import derive_key
 
 # Costs count operations; a core does about ten million in a millisecond.
 _BLOCK_COST, _TASK_COST, _THREAD_COST = 4e8, 4e8, 1e8
-_BLOCK_NUMBERS, _MOST_NUMBERS = 2**19, 2**22
+_BLOCK_NUMBERS, _MOST_NUMBERS = 2**18, 2**22
 # A card needs a quarter of a million paths to fill it. Its blocks do not depend on which card it is.
 _CARD_PATHS, _CARD_COST, _CARD_NUMBERS = (2**18, 2**22), 1e12, 2**25
 _FIRST_PURPOSE = 1000
