@@ -63,3 +63,13 @@ def test_bad_input(call, message):
 def test_sums_load_no_sympy():
     code = "import sys, itolab; itolab.calculus.integral('X', [0, 1]); assert 'sympy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_any_layout_in_memory_gives_the_same_sums(axis):
+    x = np.random.default_rng(0).normal(size=(70, 80, 6)).transpose(2, 0, 1)[::-2]
+    h = np.broadcast_to(x[:1, :, 5:6], x.shape)
+    expected = (np.delete(h, -1, axis) * np.diff(x, axis=axis)).cumsum(axis)
+    np.testing.assert_allclose(
+        np.delete(il.calculus.integral(h, x, axis=axis), 0, axis), expected, atol=1e-12
+    )

@@ -24,14 +24,19 @@ def factor(expr: Any) -> Any:
     if not expr.free_symbols:
         return sympy.factor(expr)
     ring = _ring(frozenset(expr.free_symbols))
+    roots, ratio = sympy.sift(sympy.Mul.make_args(expr), _is_root, binary=True)
     try:
-        number, powers = _factors(expr, ring)
+        number, powers = _factors(sympy.Mul(*ratio), ring)
     except (_NotRational, ZeroDivisionError):
         return sympy.factor(expr)
-    product = sympy.Mul(*[polynomial.as_expr() ** power for polynomial, power in powers.items()])
+    product = sympy.Mul(*roots, *[polynomial.as_expr() ** power for polynomial, power in powers.items()])
     if product.is_Add and abs(number) != 1:
         return sympy.Mul(sympy.Rational(number), product, evaluate=False)
     return sympy.Rational(number) * product
+
+
+def _is_root(expr: Any) -> bool:
+    return bool(expr.is_Pow and expr.base.is_Symbol and expr.exp.is_Rational and not expr.exp.is_Integer)
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,21 +1,17 @@
 """Integrals and quadratic variation along sampled paths. Nothing here loads SymPy."""
 
-import functools
 import inspect
-import math
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from itolab.core.checks import check_memory, one_of, real_array
+from itolab.core.checks import one_of, real_array
 from itolab.core.errors import did_you_mean
 from itolab.core.paths import Paths
 
 WEIGHTS = {"ito": 0.0, "itô": 0.0, "stratonovich": 0.5, "backward": 1.0}
 """The weight of the integrand's value at the right end of each step."""
-
-_WORTH_COMPILING = 10_000  # values
 
 
 def integral(
@@ -80,32 +76,9 @@ def running_sum(h: np.ndarray, x: np.ndarray, weight: float, axis: int) -> np.nd
 
 
 def _accumulated(a: np.ndarray, b: np.ndarray, axis: int, left: float, right: float) -> np.ndarray:
-    """The running sum of b's steps, each times a mix of a's values at its two ends."""
-    check_memory(8 * a.size, "the result", "use fewer paths or times")
-    shape = math.prod(a.shape[:axis]), a.shape[axis], -1
-    result = np.empty(a.shape)
-    with np.errstate(all="ignore"):
-        # A short job is done sooner than Numba is loaded.
-        run = _sums if a.size < _WORTH_COMPILING else _compiled()
-        run(a.reshape(shape), b.reshape(shape), left, right, result.reshape(shape))
-    return result
+    from itolab.calculus.sums import accumulated  # formulas need no compiler
 
-
-def _sums(a: np.ndarray, b: np.ndarray, left: float, right: float, out: np.ndarray) -> None:
-    for path in range(out.shape[0]):
-        for k in range(out.shape[2]):
-            out[path, 0, k] = total = 0.0
-            for n in range(1, out.shape[1]):
-                mix = left * a[path, n - 1, k] + right * a[path, n, k]
-                total += mix * (b[path, n, k] - b[path, n - 1, k])
-                out[path, n, k] = total
-
-
-@functools.cache
-def _compiled() -> Callable[..., None]:
-    from itolab.core.jit import loop
-
-    return loop(_sums)
+    return accumulated(a, b, axis, left, right)
 
 
 def _checked(sums: np.ndarray, axis: int, **given: Any) -> np.ndarray:

@@ -139,10 +139,10 @@ class System:
         rows = {x: row for x, row in self.rows.items() if x in f.free_symbols}
         slopes = {x: f.diff(x) for x in rows}
         bends = [
-            slopes[x].diff(y) * self.covariation(rows[x].noise, rows[y].noise) / 2
+            slopes[x].diff(y) * rate / 2
             for x in rows
             for y in rows
-            if uses(slopes[x], [y])
+            if (rate := self.covariation(rows[x].noise, rows[y].noise)) != 0 and uses(slopes[x], [y])
         ]
         drift = Add(f.diff(self.t), *[slopes[x] * row.drift for x, row in rows.items()], *bends)
         noise = [Add(*[slopes[x] * row.noise[k] for x, row in rows.items()]) for k in range(len(self.noises))]

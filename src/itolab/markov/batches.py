@@ -59,14 +59,20 @@ def batched_if_busy(run: Run, reactor: Reactor) -> Run:
         or times.intervals > _MOST_STOPS
     ):
         return run
+    enough = max(_PILOT_EVENTS + 4 * times.intervals, _EVENTS_PER_STOP * times.intervals)
     pilot = dataclasses.replace(run, key=0, max_events=_PILOT_EVENTS + 4 * times.intervals, place=ONE_THREAD)
+    # The pilot takes the likelier of the two kernels, so that as a rule only one is compiled.
+    if reactor.rates_at(times.start, reactor.start[:1]).sum() * (times.end - times.start) > enough:
+        pilot = _batched(pilot, reactor)
     lanes = range(1 if reactor.per_path or len(reactor.start) > 1 else 8)
-    events = pilot.typical_events(path_program(run.motion, times.is_even, True), lanes)
-    if events < max(pilot.max_events, _EVENTS_PER_STOP * times.intervals):
-        return run
+    events = pilot.typical_events(path_program(pilot.motion, times.is_even, True), lanes)
+    return run if events < enough else _batched(run, reactor)
+
+
+def _batched(run: Run, reactor: Reactor) -> Run:
     changes: dict[str, Any] = {
-        "spare_steps": times.intervals,
-        "motion": _motion(kinetics)[0],
+        "spare_steps": run.times.intervals,
+        "motion": _motion(reactor.kinetics)[0],
         "arguments": run.arguments | {_LIMIT.attr: run.max_events},
     }
     return _BatchedRun(**vars(run) | changes, reactor=reactor)
