@@ -32,7 +32,7 @@ def closed_form_scipy(points):
 
 def line(times):
     il, model = parsed(LOGISTIC)
-    return lambda: il.density(model, np.linspace(3, 0, times, endpoint=False), x0=0.2).mean()
+    return lambda: il.density(model, np.linspace(3, 0.1, times), x0=0.2).mean()
 
 
 def forced_line(horizon):
@@ -112,6 +112,36 @@ def heston_put(spots):
     return lambda: il.backward(model, "max(42 - S, 0)", 1, discount=0.02)(x)
 
 
+def put_quantlib(is_heston, *sizes):
+    """One solve for one spot, on a grid whose error is nearly as small as itolab's. More spots would cost no more."""
+
+    def make(spots):
+        import QuantLib as ql
+
+        today = ql.Settings.instance().evaluationDate
+        spot, days = ql.QuoteHandle(ql.SimpleQuote(35)), ql.Actual365Fixed()
+        rates = [
+            ql.YieldTermStructureHandle(ql.FlatForward(today, r, days)) for r in (0.03 - 0.01 * is_heston, 0)
+        ]
+        option = ql.VanillaOption(ql.PlainVanillaPayoff(ql.Option.Put, 42), ql.EuropeanExercise(today + 365))
+        if is_heston:
+            model = ql.HestonModel(ql.HestonProcess(*rates, spot, 0.05, 1.5, 0.06, 0.5, -0.6))
+        else:
+            volatility = ql.BlackVolTermStructureHandle(
+                ql.BlackConstantVol(today, ql.NullCalendar(), 0.3, days)
+            )
+            model = ql.BlackScholesMertonProcess(spot, *rates[::-1], volatility)
+
+        def run():
+            engine = ql.FdHestonVanillaEngine if is_heston else ql.FdBlackScholesVanillaEngine
+            option.setPricingEngine(engine(model, *sizes))
+            return option.NPV()
+
+        return run
+
+    return make
+
+
 def command(times):
     from itolab.cli import main
 
@@ -137,6 +167,10 @@ CALLS = {
     "stationary-plane": Call("stationary", null_vector, 100, 1000, "1/tol"),
     "first-passage": Call("first_passage", passage, 100, 200_000, "points"),
     "first-passage-jumps": Call("first_passage", passage_with_jumps, 1000, 10_000, "1/tol"),
-    "backward-line": Call("backward", put, 1, 200_000, "starts"),
-    "backward-plane": Call("backward", heston_put, 1, 100_000, "starts"),
+    "backward-line": Call(
+        "backward", put, 1, 200_000, "starts", peers={"QuantLib": put_quantlib(False, 800, 3200, 2)}
+    ),
+    "backward-plane": Call(
+        "backward", heston_put, 1, 100_000, "starts", peers={"QuantLib": put_quantlib(True, 100, 300, 100)}
+    ),
 }

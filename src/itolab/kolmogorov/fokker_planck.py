@@ -63,12 +63,10 @@ class _Forward(DensityLadder):
         return work_of(self.plan.chain, len(self.plan.edges), level)
 
 
-def solve_forward(
-    problem: Problem, start: Start, times: np.ndarray, tol: float | None
-) -> tuple[Tabulated, str]:
+def solve_forward(field: Field, start: Start, times: np.ndarray, tol: float | None) -> tuple[Tabulated, str]:
     """The laws at rising times after the start, and a few words on the mesh."""
-    field, tol = field_of(problem, start), tol or TOLERANCES[problem.equation.size]
-    chosen = plan(Fitter(field, Goal.of(tol, field)), start, times, knots_of(problem), times[0])
+    tol = tol or TOLERANCES[len(field.axes)]
+    chosen = plan(Fitter(field, Goal.of(tol, field)), start, times, knots_of(field.problem), times[0])
     solved = _Forward(chosen, start, times).tabulated(tol, start.has_long_tails)
     if len(field.axes) > 1 and not solved.error < 0.1:
         raise UnsupportedError("no mesh within reach resolves its law")

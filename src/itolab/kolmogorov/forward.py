@@ -14,7 +14,7 @@ from itolab.core.checks import one_of, real_array
 from itolab.core.density import Density
 from itolab.core.laws import Distribution, normal_law
 from itolab.core.paths import Paths
-from itolab.kolmogorov.axes import UnsupportedError, read_axes
+from itolab.kolmogorov.axes import UnsupportedError
 from itolab.kolmogorov.closed import SERVED, closed_laws
 from itolab.kolmogorov.ends import ABSORB, EXIT
 from itolab.kolmogorov.families import Product
@@ -133,17 +133,15 @@ def _by_equation(problem: Problem, start: Start, times: np.ndarray, tol: float |
         raise UnsupportedError(
             f"the Kolmogorov solvers take two dimensions, and this has {problem.equation.size}"
         )
-    if not is_flow and start.is_point and problem.equation.size == 1:
-        (axis,), x0 = read_axes(problem), problem.start[0, 0]
-        if any(
-            x0 == level and kind in (ABSORB, EXIT)
-            for level, kind in zip(axis.levels, axis.kinds, strict=True)
-        ):
-            return Found("exact", "a start that it cannot leave", [start.law] * len(times), absorbed=1.0)
     if not is_flow:
-        from itolab.kolmogorov.fokker_planck import solve_forward
+        from itolab.kolmogorov.fokker_planck import field_of, solve_forward
 
-        solved, detail = solve_forward(problem, start, times, tol)
+        field = field_of(problem, start)
+        ends = zip(field.axes[0].levels, field.axes[0].kinds, strict=True)
+        is_stuck = any(problem.start[0, 0] == level and kind in (ABSORB, EXIT) for level, kind in ends)
+        if is_stuck and start.is_point and len(field.axes) == 1:
+            return Found("exact", "a start that it cannot leave", [start.law] * len(times), absorbed=1.0)
+        solved, detail = solve_forward(field, start, times, tol)
         return Found("pde", detail, list(solved.laws), solved.error, solved.absorbed, solved.escaped)
     from itolab.kolmogorov.flow import SAMPLING_ERROR, carry, flowed
 

@@ -103,12 +103,18 @@ def _knots(
 
 
 def crossings(labels: Callable[[np.ndarray], np.ndarray], t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """By bisection, the times at which a column of labels changes, and which column it is."""
+    """By repeated division, the times at which a column of labels changes, and which column it is."""
     values = labels(t)
     cells, columns = (found[: _MOST_KNOTS // 4] for found in np.nonzero(values[1:] != values[:-1]))
     low, high = t[cells], t[cells + 1]
-    for _ in range(40 if len(cells) else 0):
-        middle = (low + high) / 2
-        is_before = labels(middle)[np.arange(len(cells)), columns] == values[cells, columns]
-        low, high = np.where(is_before, middle, low), np.where(is_before, high, middle)
+    rows, bits = (
+        np.arange(len(cells)),
+        5 if len(cells) <= 32 else 1,
+    )  # for a few, a call costs more than its points
+    shares, before = np.arange(2**bits + 1)[:, None] / 2**bits, values[cells, columns]
+    for _ in range(40 // bits if len(cells) else 0):
+        grid = np.vstack([low + (high - low) * shares[:-1], high])
+        inner = labels(grid[1:-1].ravel()).reshape(len(grid) - 2, len(cells), -1)[:, rows, columns]
+        last = np.logical_and.accumulate(inner == before).sum(axis=0)
+        low, high = grid[last, rows], grid[last + 1, rows]
     return high, columns
