@@ -241,7 +241,7 @@ class Chain:
         ``keep`` numbers the edges, after the first, whose states are wanted. ``weights`` asks for errors.
         """
         steps, backward, is_line = len(edges) - 1, bool(edges[-1] < edges[0]), len(self.meshes) == 1
-        check_memory(32.0 * len(keep) * self.size, "the solution at every time", "ask for fewer times")
+        check_memory(72.0 * len(keep) * self.size, "the solution at every time", "ask for fewer times")
         rows, lengths = np.full(steps, -1), np.abs(edges[1:] - edges[:-1])
         rows[keep - 1] = np.arange(len(keep))
         run = Run(

@@ -13,8 +13,9 @@ import numpy as np
 from itolab.kolmogorov.ends import ABSORB, ENTRANCE, REFLECT
 from itolab.kolmogorov.field import Field
 from itolab.kolmogorov.panels import DIVERGENT
+from itolab.kolmogorov.placing import quadrature
 from itolab.kolmogorov.profiles import NEGLIGIBLE, Profile, profile_of
-from itolab.kolmogorov.starts import Start, quadrature
+from itolab.kolmogorov.starts import Start
 
 
 class Moments(NamedTuple):

@@ -20,8 +20,9 @@ from itolab.kolmogorov.extrapolation import Ladder, check_error
 from itolab.kolmogorov.fitting import Fitter, Goal, inverse_volumes
 from itolab.kolmogorov.fokker_planck import field_of, work_of
 from itolab.kolmogorov.meshes import Mesh
+from itolab.kolmogorov.placing import masses_on
 from itolab.kolmogorov.planning import Plan, knots_of, plan
-from itolab.kolmogorov.starts import Start, masses_on
+from itolab.kolmogorov.starts import Start
 from itolab.kolmogorov.steps import halved_steps
 from itolab.sde.coefficients import TIME
 from itolab.sde.problem import Problem

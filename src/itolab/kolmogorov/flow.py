@@ -15,8 +15,9 @@ from itolab.core.laws import Distribution, MultivariateNormal
 from itolab.expr import ops
 from itolab.kolmogorov.evaluation import evaluate, terms_of
 from itolab.kolmogorov.families import Product
+from itolab.kolmogorov.placing import normal_points, quadrature
 from itolab.kolmogorov.sampled import Empirical
-from itolab.kolmogorov.starts import LEVELS, Start, normal_points, quadrature
+from itolab.kolmogorov.starts import LEVELS, Start
 from itolab.kolmogorov.tails import carried_remainder, without_cross_terms
 from itolab.sde.coefficients import TIME
 from itolab.sde.problem import Problem

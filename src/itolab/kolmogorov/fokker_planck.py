@@ -12,8 +12,9 @@ from itolab.kolmogorov.extrapolation import check_error
 from itolab.kolmogorov.field import Field
 from itolab.kolmogorov.fitting import Fitter, Goal
 from itolab.kolmogorov.jumps import MOST_NODES, check_jumps
+from itolab.kolmogorov.placing import masses_on
 from itolab.kolmogorov.planning import Plan, knots_of, plan
-from itolab.kolmogorov.starts import Start, masses_on
+from itolab.kolmogorov.starts import Start
 from itolab.kolmogorov.steps import halved_steps
 from itolab.kolmogorov.tabulating import DensityLadder, Tabulated
 from itolab.sde.problem import Problem

@@ -20,8 +20,9 @@ from itolab.kolmogorov.fokker_planck import TOLERANCES, describe, field_of
 from itolab.kolmogorov.jumps import MOST_NODES
 from itolab.kolmogorov.lines import SEAM, Lines
 from itolab.kolmogorov.meshes import mesh_with
+from itolab.kolmogorov.placing import masses_on
 from itolab.kolmogorov.plane_steps import DAMPING, FIFTH_DIFFERENCE
-from itolab.kolmogorov.starts import Start, masses_on
+from itolab.kolmogorov.starts import Start
 from itolab.kolmogorov.tabulating import DensityLadder, Tabulated
 from itolab.sde.problem import Problem
 

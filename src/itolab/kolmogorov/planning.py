@@ -14,7 +14,8 @@ from itolab.kolmogorov.axes import UnsupportedError
 from itolab.kolmogorov.chain import Chain, Run
 from itolab.kolmogorov.fitting import FITTED_PECLET, Fitter, Goal, first_chain, leak
 from itolab.kolmogorov.frames import following
-from itolab.kolmogorov.starts import Start, masses_on
+from itolab.kolmogorov.placing import masses_on
+from itolab.kolmogorov.starts import Start
 from itolab.kolmogorov.steps import divided, halved_steps
 from itolab.sde.problem import Problem
 from itolab.sde.time_features import PANELS, time_knots

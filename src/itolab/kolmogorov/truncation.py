@@ -18,8 +18,9 @@ from itolab.kolmogorov.chain import Chain
 from itolab.kolmogorov.ends import OPEN
 from itolab.kolmogorov.fokker_planck import work_of
 from itolab.kolmogorov.meshes import Mesh
+from itolab.kolmogorov.placing import masses_on
 from itolab.kolmogorov.planning import Plan
-from itolab.kolmogorov.starts import Start, masses_on
+from itolab.kolmogorov.starts import Start
 from itolab.kolmogorov.steps import halved_steps
 from itolab.kolmogorov.tails import CUT_CHANCE
 
