@@ -12,7 +12,7 @@ from mcmc_support import COVARIANCE, MEAN, assert_average, gaussian, sample
 from scipy import special, stats
 
 import itolab as il
-from itolab.mcmc.density import opaque_density
+from itolab.mcmc.density import Density, unknowns
 from itolab.mcmc.preparation import Built, Options, Sampler
 
 
@@ -223,7 +223,7 @@ def test_a_gradient_by_name():
 
 
 def test_a_density_built_by_the_library():
-    built = Built(lambda arguments: opaque_density(2, lambda x: (-0.5 * x @ x, -x), arguments))
+    built = Built(lambda arguments: Density.of(2, (unknowns(2) @ unknowns(2)).at() * -0.5))
     assert_average(sample(built, [0, 0], 300, chains=16).x ** 2, 1)
 
 

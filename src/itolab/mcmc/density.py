@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from itolab.core.errors import PerformanceWarning, filtered, warn
-from itolab.expr import loops
 from itolab.expr.arguments import Arguments
 from itolab.expr.derivatives import gradient, push_forward
 from itolab.expr.nodes import ONE, Node
@@ -69,16 +68,6 @@ def _differentiated(size: int, value: Node) -> Density:
     if "while" in active:
         return Density(size, value, tuple(push_forward([value], {part: ONE})[0] for part in parts))
     return Density(size, value, tuple(gradient(value, parts)))
-
-
-def opaque_density(size: int, function: Callable[[np.ndarray], Any], arguments: Arguments) -> Density:
-    """For a function that gives ``(log-density, gradient)`` of one flat vector, and is not worth tracing."""
-
-    def each_lane(points: np.ndarray) -> np.ndarray:
-        return np.array([np.append(*function(point.copy())) for point in points.T]).T
-
-    call = loops.call(arguments.function(each_lane), [unknowns(size).array()], size + 1)
-    return _from_joined(Tensor.view(call, (size + 1,)))
 
 
 def _from_joined(joined: Tensor) -> Density:
