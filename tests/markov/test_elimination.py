@@ -144,5 +144,25 @@ def test_a_critical_population_dies_out_with_no_mean_time():
 
 
 def test_a_nearly_critical_queue_empties_in_its_finite_mean_time():
-    passage = il.first_passage(il.models.MMc(arrival=1 - 1e-4, service=1, servers=1), x0=2, target=0)
-    assert passage.mean() == pytest.approx(2e4, rel=1e-4)
+    passage = il.first_passage(il.models.MMc(arrival=1 - 3e-4, service=1, servers=1), x0=2, target=0)
+    assert passage.mean() == pytest.approx(2 / 3e-4, rel=1e-4)
+
+
+def test_long_steps_do_not_smooth_a_clock_away():
+    """A ring of 200 states has turned 30 times, and still shows the time."""
+    ring = sparse.eye_array(200, k=1) + sparse.eye_array(200, k=-199)
+    rates = sparse.kronsum(1e9 * lattice(12), ring, format="csr")
+    law = il.density(ctmc(rates), 6000, x0=0)
+    turns = stats.poisson.pmf(np.arange(8000), 6000).reshape(-1, 200).sum(axis=0)
+    assert law.method == "rational Krylov steps"
+    assert np.abs(law.p - np.repeat(turns / 12, 12)).sum() < law.error < 1e-8
+
+
+def test_a_rare_passage_on_a_long_line_is_exponential():
+    chain = metropolis(lattice(700), np.arange(700) / 10)
+    passage = il.first_passage(chain, x0=0, target=699)
+    mean = passage.mean()
+    np.testing.assert_allclose(
+        passage.cdf(mean * np.array([1e-15, 1e-8, 1])), -np.expm1([-1e-15, -1e-8, -1]), rtol=1e-4
+    )
+    assert passage.quantile(0.5) == pytest.approx(mean * np.log(2), rel=1e-7)

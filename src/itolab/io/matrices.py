@@ -1,5 +1,6 @@
 """A square matrix, and the labels of its states, from a table in a text file."""
 
+import contextlib
 import csv
 import os
 import re
@@ -12,6 +13,7 @@ from .files import FilePath
 
 _LARGEST_FILE = 2**29
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?:/([1-9]\d*)| ?(%))?")
+_PLAIN = re.compile(r"[-+.0-9eE]*")
 
 _Row = tuple[int, list[str]]
 """A line's number, and its cells."""
@@ -58,7 +60,7 @@ def parse_matrix(text: str) -> tuple[np.ndarray, list[Any] | None]:
     if len(table) != size:
         hint = "; an absorbing state needs its row too, and totals must be left out" * (len(table) < size)
         raise ValueError(f"it has {len(table)} rows of {size} numbers, but must be square{hint}")
-    values = np.array([[_checked(cell, number) for cell in cells[has_side:]] for number, cells in table])
+    values = np.array([_values(cells[has_side:], number) for number, cells in table])
     side = _labels([cells[0] for _, cells in table]) if has_side else None
     top = _labels(above[-size:]) if len(above) in (size, width) and all(above[-size:]) else None
     if side and top and len(spellings := {str(label).casefold(): label for label in side}) == size:
@@ -107,6 +109,13 @@ def _fit(rows: list[_Row]) -> tuple[int, int]:
     """How well a separator serves: the rows that it cuts into numbers alone after a label, then into any."""
     numbers = [[_value(cell) is not None for cell in cells[1:50]] for _, cells in rows if len(cells) > 1]
     return sum(map(all, numbers)), sum(map(any, numbers))
+
+
+def _values(cells: list[str], line: int) -> list[float]:
+    if _PLAIN.fullmatch("".join(cells)):
+        with contextlib.suppress(ValueError):
+            return list(map(float, cells))
+    return [_checked(cell, line) for cell in cells]
 
 
 def _checked(cell: str, line: int) -> float:

@@ -29,8 +29,10 @@ def communicating(matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(len(first), np.int64), np.ones(1, bool)
     from scipy.sparse import csgraph, csr_array
 
-    links = csr_array(matrix != 0)
+    links = matrix if is_sparse(matrix) else csr_array(matrix != 0)
     count, found = csgraph.connected_components(links, connection="strong")
+    if count == 1:
+        return np.zeros(len(first), np.int64), np.ones(1, bool)
     member = np.argsort(np.argsort(np.unique(found, return_index=True)[1]))[found]
     origin = np.repeat(member, np.diff(links.indptr))
     is_closed = np.ones(count, bool)

@@ -38,6 +38,7 @@ class Elimination:
     ) -> None:
         self._factors, self._upper = (fronts, members, pivots, lower), upper
         self._largest = int(fronts[:, SIZE].max())
+        self.work = float(fronts[:, COUNT] @ fronts[:, SIZE] ** 2.0)  # roughly, in flops
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """The expected total of each column of ``right`` per unit of time before the exit, from each state."""

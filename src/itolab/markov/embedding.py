@@ -10,7 +10,7 @@ from scipy import linalg, optimize
 
 from itolab.core.checks import one_of
 from itolab.core.errors import filtered
-from itolab.markov.matrices import Matrix, dense, with_diagonal
+from itolab.markov.matrices import Matrix, dense, generator_of, with_diagonal
 
 _METHODS = ("nearest", "weighted", "diagonal", "one-jump")
 _EXACT = 1e-9
@@ -101,8 +101,7 @@ def _logarithms(target: np.ndarray) -> Iterator[np.ndarray]:
 
 def _balanced(matrix: np.ndarray) -> np.ndarray:
     """The generator with the matrix's positive rates."""
-    rates = with_diagonal(np.maximum(matrix, 0), 0.0)
-    return with_diagonal(rates, 0.0 - rates.sum(axis=1))
+    return generator_of(with_diagonal(np.maximum(matrix, 0), 0.0))
 
 
 def _weighted(logarithm: np.ndarray) -> np.ndarray:

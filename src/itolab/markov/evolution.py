@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from itolab.core.checks import check_memory, real_array, real_number
+from itolab.markov import krylov
 from itolab.markov.laws import DiscreteLaw
 from itolab.markov.matrices import Matrix, dense, is_sparse, with_diagonal
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 # Seconds, roughly: for one call into NumPy, for an entry of a product with a vector, and for a flop in BLAS.
 _CALL, _ENTRY, _FLOP = 5e-6, 1e-9, 2e-11
-_PATIENCE = 1.0  # after which tiny probabilities are no longer worth their digits
+_PATIENCE = 1.0  # before long steps are tried, whose error is absolute
 _MOST_DENSE = 6000
 _TAIL = 1e-30
 
@@ -59,9 +60,12 @@ def _poisson_mixture(moves: Matrix, mean: float) -> np.ndarray:
 
 
 class Flow:
-    """Carries laws (row vectors) forwards in time, by the cheapest method for each stretch."""
+    """Carries laws (row vectors) forwards in time, by the cheapest method for each stretch.
 
-    def __init__(self, matrix: Matrix, is_discrete: bool) -> None:
+    If it ``keeps_tails``, tiny probabilities have their digits wherever a dense matrix could give them.
+    """
+
+    def __init__(self, matrix: Matrix, is_discrete: bool, *, keeps_tails: bool = False) -> None:
         self.is_discrete, self.size = is_discrete, matrix.shape[0]
         self.method, self.error = "matrix powers" if is_discrete else "uniformisation", 0.0
         self.rate, self._matrix, self._moves = 1.0, matrix, matrix
@@ -69,7 +73,10 @@ class Flow:
             self.rate = float(-matrix.diagonal().min()) or 1.0
             self._moves = with_diagonal(matrix / self.rate, 1 + matrix.diagonal() / self.rate)
         self._pull = self._moves.T.tocsr() if is_sparse(matrix) else self._moves.T
-        self._has_long_steps = is_sparse(matrix) and not is_discrete
+        self._has_long_steps = is_sparse(matrix) and not (
+            is_discrete or (keeps_tails and self.size <= _MOST_DENSE)
+        )
+        self.long_steps: krylov.LongSteps | None = None
         self._last: tuple[float, np.ndarray] | None = None
 
     def matrix_over(self, duration: float) -> np.ndarray:
@@ -119,10 +126,8 @@ class Flow:
         squaring = (15 + math.log2(1 + mean)) * (3 * _CALL + 2 * _FLOP * self.size**3 + _ENTRY * self.size**2)
         squaring = squaring / repeats if self.size <= _MOST_DENSE else math.inf
         if self._has_long_steps and (exact := min(stepping, squaring)) > patience:
-            from itolab.markov import krylov
-
-            most = exact / (2000 * _CALL + 4000 * _ENTRY * self._moves.size)
-            law, left, taken = krylov.long_steps(self._matrix, law, duration, most)
+            self.long_steps = self.long_steps or krylov.LongSteps(self._matrix, self.rate)
+            law, left, taken = self.long_steps.advance(law, duration, exact)
             if taken:
                 self.method, self.error = "rational Krylov steps", self.error + taken * krylov.ERROR
                 return self.advance(law, left, patience=math.inf)

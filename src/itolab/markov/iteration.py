@@ -15,7 +15,7 @@ _ITERATIONS = 5000
 class Iteration:
     """The interface of `Elimination`, by BiCGSTAB on the chain of jumps, whose rows have one scale."""
 
-    method = "BiCGSTAB"
+    method, work = "BiCGSTAB", np.inf
 
     def __init__(self, rates: Matrix, exits: np.ndarray) -> None:
         self.error, self._leaving = 0.0, np.maximum(rates.sum(axis=1) + exits, TINY)

@@ -170,7 +170,7 @@ def bind(network: ReactionNetwork, start: np.ndarray, paths: int, span: tuple[fl
 def _kinetics(parsed: Reactions, meanings: tuple[tuple[Node, Node], ...]) -> Kinetics:
     counts, names = count_symbols(len(parsed.species)), [symbol(name) for name in parsed.species]
     replacements = dict(meanings) | dict(zip(names, counts, strict=True))
-    rates, coefficients, doubtful = [], [], []
+    rates, coefficients, doubtful, step = [], [], [], functools.cache(constant)
     for number, reaction in enumerate(parsed.reactions):
         (factor,), rate = substitute([reaction.rate], replacements), propensity(reaction)
         if not depends_on([factor], counts):
@@ -184,7 +184,7 @@ def _kinetics(parsed: Reactions, meanings: tuple[tuple[Node, Node], ...]) -> Kin
     return Kinetics(
         counts,
         tuple(substitute(rates, replacements)),
-        tuple(tuple(map(constant, row)) for row in changes_of(parsed)),
+        tuple(tuple(map(step, row)) for row in changes_of(parsed)),
         tuple(tuple(r.reactants.get(name, 0) for name in parsed.species) for r in parsed.reactions),
         tuple(coefficients),
         tuple(doubtful),

@@ -5,7 +5,6 @@ This is the finite state projection of Munsky and Khammash (2006): the mass that
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -25,12 +24,13 @@ from itolab.markov.evolution import Flow, checked_durations
 from itolab.markov.kinetics import bind, check_counts, law_of_counts, starting_counts
 from itolab.markov.lattice import MOST_STATES, Lattice, TooManyStatesError, explore
 from itolab.markov.laws import DiscreteLaw
-from itolab.markov.matrices import Matrix, with_diagonal
+from itolab.markov.matrices import generator_of
 from itolab.markov.motion import ending_program
 from itolab.markov.network import ReactionNetwork
 from itolab.markov.panels import make_panels
 from itolab.markov.passage import DiscretePassage, ends_of_passage
 from itolab.markov.reacting import reactor_run
+from itolab.markov.timed import timed_laws
 from itolab.sde.parameters import PerPath
 from itolab.sde.start import component_number, is_law, pieces
 
@@ -130,10 +130,6 @@ def _checked_bounds(bounds: Any, species: tuple[str, ...]) -> dict[int, int]:
     }
 
 
-def _generator(rates: Matrix) -> Matrix:
-    return with_diagonal(rates, -rates.sum(axis=1))
-
-
 def density_of_network(
     network: ReactionNetwork,
     t: Any,
@@ -159,10 +155,10 @@ def density_of_network(
         if problem.reach[problem.is_free].max() > _FAR_REACH:
             look_ahead()
         if edges is None:
-            flow = Flow(_generator(lattice.rates(t0)), is_discrete=False)
+            flow = Flow(generator_of(lattice.rates(t0)), is_discrete=False)
             p, method, error = flow.laws(start, durations), flow.method, flow.error
         else:
-            p, method, error = _timed_laws(lattice, start, edges, t0 + durations), "integration", 1e-7
+            p, method, error = timed_laws(lattice, start, edges, t0 + durations), "integration", 1e-7
         lost = p[..., size:].sum(axis=-1)
         law = DiscreteLaw(
             p=p[..., :size],
@@ -179,49 +175,6 @@ def density_of_network(
     return problem.grown(
         solve, tol or _TOLERANCE, "give a larger tol, or bounds for the counts, or use il.expect"
     )
-
-
-def _timed_laws(lattice: Lattice, law: np.ndarray, edges: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Panel by panel, so that no step passes over a pulse."""
-    targets, size = lattice.targets.ravel(), len(lattice.rows)
-
-    def slope(t: float, p: np.ndarray) -> np.ndarray:
-        flux = lattice.flows(t) * p[:size]
-        change = np.bincount(targets, flux.ravel(), len(p))
-        change[:size] -= flux.sum(axis=0)
-        return change
-
-    laws = {edges[0]: law}
-    for left, right in itertools.pairwise(edges):
-        if right - left > 1e-12 * (edges[-1] - edges[0]):
-            is_stiff = lattice.flows((left + right) / 2).sum(axis=0).max() * (right - left) > 2000
-            pull = (lambda t: _generator(lattice.rates(t)).T.tocsc()) if is_stiff else None
-            # The ends are left out, since a rate may jump or be infinite there.
-            sliver = 1e-13 * (right - left)
-            law = _integrated(slope, law, max(left + sliver, np.nextafter(left, right)), right - sliver, pull)
-        if (times == right).any():
-            laws[right] = law
-    return np.reshape([laws[time] for time in times.flat], (*times.shape, -1))
-
-
-def _integrated(
-    slope: Callable[[float, np.ndarray], np.ndarray],
-    law: np.ndarray,
-    start: float,
-    end: float,
-    pull: Callable[[float], Matrix] | None,
-) -> np.ndarray:
-    """Solve a forward equation to about 1e-7; implicitly, if given the transposed generator at each time."""
-    from scipy.integrate import BDF, DOP853
-
-    options = {"jac": lambda t, _: pull(t)} if pull else {"first_step": end - start}
-    solver = (BDF if pull else DOP853)(slope, start, law, end, rtol=1e-9, atol=1e-11 / len(law), **options)
-    while solver.status == "running":
-        if failure := solver.step():
-            raise ArithmeticError(
-                f"the forward equation could not be solved past t = {solver.t:g}: {failure}"
-            )
-    return np.maximum(solver.y, 0)
 
 
 def stationary_of_network(
@@ -246,7 +199,7 @@ def stationary_of_network(
 
     def solve(lattice: Lattice) -> tuple[DiscreteLaw, np.ndarray]:
         rates, size = lattice.rates(0.0), len(lattice.rows)
-        chain = CTMC(_generator(rates[:size, :size]))
+        chain = CTMC(generator_of(rates[:size, :size]))
         (member, is_closed), (weights, method, error) = chain.partition, chain.balance
         is_final = np.append(is_closed[member], np.ones(problem.core.size, bool))
         start = problem.start_on(lattice)
@@ -381,6 +334,6 @@ def network_as_chain(network: ReactionNetwork, x0: Any, bounds: Any) -> CTMC:
         ) from None
     size, labels = len(lattice.rows), problem.space(lattice.rows).labels
     start = labels[lattice.sources[0]].tolist() if len(lattice.sources) == 1 else None
-    generator = _generator(lattice.rates(0.0)[:size, :size])
+    generator = generator_of(lattice.rates(0.0)[:size, :size])
     states = labels if labels.ndim == 1 else labels.tolist()
     return CTMC(generator, states, name=network.name, x0=tuple(start) if isinstance(start, list) else start)

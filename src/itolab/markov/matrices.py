@@ -43,6 +43,11 @@ def with_diagonal(matrix: Matrix, diagonal: Any) -> Matrix:
     return result
 
 
+def generator_of(rates: Matrix) -> Matrix:
+    """From rates with nothing on the diagonal."""
+    return with_diagonal(rates, 0.0 - rates.sum(axis=1))
+
+
 def scaled_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
     if not is_sparse(matrix):
         return matrix * factors[:, None]
@@ -54,7 +59,9 @@ def scaled_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
 
 def block(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> Matrix:
     """A copy of some rows and columns, each given as positions or as a mask."""
-    return matrix[rows][:, columns] if is_sparse(matrix) else matrix[np.ix_(rows, columns)]
+    if is_sparse(matrix):
+        return matrix[rows][:, columns]
+    return matrix[rows].take(np.flatnonzero(columns) if columns.dtype == bool else columns, axis=1)
 
 
 def read_square(given: Any, labels: Any, name: str) -> tuple[Matrix, States]:

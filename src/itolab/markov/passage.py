@@ -23,6 +23,7 @@ from itolab.markov.reduction import Reduction
 from itolab.markov.states import States, listed
 
 _MOST_STARTS = 2000
+_RARE = 1e-9  # a probability with too few digits left after long steps
 _LONG, _TOO_LONG = 1e200, 1e280  # in the shortest waits
 
 
@@ -223,11 +224,11 @@ class DiscretePassage(Summarised):
         """An estimate of the relative error of what has been solved for, and the mass that was lost."""
         return max(self._solver.error if "_solver" in vars(self) else 0.0, ROUNDING) + self.lost
 
-    def _flow(self) -> Flow:
+    def _flow(self, keeps_tails: bool = False) -> Flow:
         """Of the chain that stops where the passage ends."""
         leaving = self._moves.sum(axis=1)
         staying = np.maximum(1 - leaving, 0) if self.is_discrete else -leaving
-        return Flow(with_diagonal(self._moves, staying), self.is_discrete)
+        return Flow(with_diagonal(self._moves, staying), self.is_discrete, keeps_tails=keeps_tails)
 
     def _times(self, t: ArrayLike) -> np.ndarray:
         """With a last axis for the starts, if there is no one start."""
@@ -249,6 +250,9 @@ class DiscretePassage(Summarised):
         result, found = np.zeros(t.shape), np.zeros(wanted.sum())
         for k, law in flow.follow(self.start, t[wanted]):
             found[k] = law @ weights
+        if flow.long_steps and len(rare := np.flatnonzero(found < _RARE * weights.max())):
+            for k, law in self._flow(keeps_tails=True).follow(self.start, t[wanted][rare]):
+                found[rare[k]] = law @ weights
         result[wanted] = found
         return result
 
@@ -277,9 +281,12 @@ class DiscretePassage(Summarised):
             raise ValueError(
                 "a quantile of the passage time depends on the start; give il.first_passage an x0"
             )
-        flow, ended, running = self._flow(), self.stops * 1.0, self._open * 1.0
+        ended, running = self.stops * 1.0, self._open * 1.0
+
+        flows = {keeps_tails: self._flow(keeps_tails) for keeps_tails in (False, True)}
 
         def first(level: float) -> float:
+            flow = flows[min(level, abs(self.p_hit - level)) < _RARE]
             if level < self.p_hit or start @ ended >= level:
                 return float(flow.first_time(start, lambda law: law @ ended < level))
             # All the mass arrives in a finite time only if it can never come back to a state.

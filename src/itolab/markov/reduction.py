@@ -49,8 +49,9 @@ class Reduction:
         return core
 
     @property
-    def is_direct(self) -> bool:
-        return hasattr(self._core, "occupation")
+    def work(self) -> float:
+        """The flops of the elimination; infinite if it was given up."""
+        return float(self._core.work)
 
     @property
     def error(self) -> float:
@@ -86,7 +87,7 @@ class Reduction:
         return x.reshape(right.shape)
 
     def occupation(self, start: np.ndarray) -> np.ndarray:
-        """The transposed solve, if it `is_direct`."""
+        """The transposed solve, if its `work` is finite."""
         x, parts = start / self._unit, []
         for gone, _, onward, _ in self._rounds:
             parts.append(x[gone])

@@ -38,12 +38,12 @@ def _watching(intervals: int, engine: str | None, job: Job, place: Placement, re
     end = job.outputs["end"][:, 0]
     end[:, 0] = np.inf
     is_compiled = place.device is None and (engine or choose_engine(job)) == "llvm"
-    scout_at = (
-        monotonic() + _PATIENCE if is_compiled and job.lanes > 2 and job.program.done is not None else np.inf
-    )
+    may_stick = is_compiled and job.lanes > 2 and job.program.done is not None
+    scout_at = None if may_stick else np.inf
 
     def look(fraction: float) -> None:
         nonlocal scout_at
+        scout_at = scout_at or monotonic() + _PATIENCE  # from the first look, since compiling is no sticking
         if monotonic() > scout_at:
             scout_at = np.inf
             # A lane that is stuck in the first vector reaches the limit of events ten times sooner alone.
