@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +43,6 @@ def simulate_fractional(
     paths: int | None = None,
     dt: float | None = None,
     method: str | None = None,
-    params: Mapping[str, Any] | None = None,
     noise: Any = None,
     check: bool = True,
     dtype: Any = np.float64,
@@ -51,7 +50,6 @@ def simulate_fractional(
     engine: str | None = None,
     report: ordinary.Report = None,
 ) -> Paths:
-    model = model.with_params(params) if params else model
     options = ordinary.Options(seed, paths, dt, noise=noise, single=ordinary.is_single(dtype), place=place)
     if noise is not None:
         noise = ordinary.checked_noise(options)

@@ -144,12 +144,10 @@ def loglik_sde(
     x0: Any = None,
     t0: float | None = None,
     method: str | None = None,
-    params: Params = None,
     gradient: bool = False,
     threads: int | None = None,
 ) -> LogLikelihood:
     _only_kalman(method)
-    model = model.with_params(params) if params else model
     linear, seen, data = observed_sde(model, y, t, dt, noise, observe, x0, t0, bridge=False)
     return SDELikelihood(linear, seen, data, threads)(gradient=gradient)
 
@@ -165,11 +163,9 @@ def condition_sde(
     x0: Any = None,
     t0: float | None = None,
     method: str | None = None,
-    params: Params = None,
     threads: int | None = None,
 ) -> Posterior:
     _only_kalman(method)
-    model = model.with_params(params) if params else model
     linear, seen, data = observed_sde(model, y, t, dt, noise, observe, x0, t0, bridge=True)
     return KalmanPosterior(linear, linear.system(seen), data.copied(), threads)
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from itolab.core.checks import check_memory
+from itolab.core.quadrature import panel_rule, unit_rule
 from itolab.gaussian.moments import Moments
 
 _ORDER = 12
@@ -73,12 +74,6 @@ def markov_pairs(
     return Eigenpairs(noise / (rate**2 + w**2), Sines(interval[0], w, phases, squares**-0.5))
 
 
-def gauss_rule(edges: np.ndarray, order: int = _ORDER) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights, with a row for each panel."""
-    (x, w), widths = legendre.leggauss(order), np.diff(edges)[:, None]
-    return edges[:-1, None] + widths * (x + 1) / 2, widths * w / 2
-
-
 def galerkin_pairs(process: Moments, knots: np.ndarray, count: int) -> Eigenpairs:
     """Halve the panels between the knots until the eigenvalues settle."""
     pieces = np.ceil(np.diff(knots) / (knots[-1] - knots[0]) * max(2, 3 * count / _ORDER)).astype(int)
@@ -100,12 +95,12 @@ def _galerkin(process: Moments, edges: np.ndarray, count: int) -> tuple[np.ndarr
     """The basis is Lagrange's at each panel's Gauss nodes, so away from the diagonal this is Nyström's method."""
     from scipy.linalg import eigh
 
-    nodes, weights = gauss_rule(edges)
+    nodes, weights = panel_rule(edges, _ORDER)
     roots, size = np.sqrt(weights), nodes.size
     matrix = process.covariance(nodes.ravel()) * roots.reshape(-1, 1) * roots.ravel()
-    x, w = legendre.leggauss(_ORDER)
-    to_legendre = np.linalg.inv(legendre.legvander(x, _ORDER - 1))
-    for panel, block in enumerate(_diagonal_blocks(process, edges, to_legendre / np.sqrt(w / 2))):
+    x, w = unit_rule(_ORDER)
+    to_legendre = np.linalg.inv(legendre.legvander(2 * x - 1, _ORDER - 1))
+    for panel, block in enumerate(_diagonal_blocks(process, edges, to_legendre / np.sqrt(w))):
         own = slice(panel * _ORDER, (panel + 1) * _ORDER)
         matrix[own, own] = block
     values, vectors = eigh(matrix, subset_by_index=(size - count, size - 1), overwrite_a=True)
@@ -117,8 +112,8 @@ def _galerkin(process: Moments, edges: np.ndarray, count: int) -> tuple[np.ndarr
 
 def _diagonal_blocks(process: Moments, edges: np.ndarray, to_basis: np.ndarray) -> np.ndarray:
     """Integrate below the diagonal, where a kernel has no kink. Nodes crowd towards it, in case it is a cusp."""
-    (s,), (outer,) = gauss_rule(np.array([0.0, 1.0]), _ORDER + 4)
-    (v,), (inner,) = gauss_rule(np.array([0.0, 1.0]), 2 * _ORDER + 4)
+    s, outer = unit_rule(_ORDER + 4)
+    v, inner = unit_rule(2 * _ORDER + 4)
     t, weights = s[:, None] * (1 - v**3), (outer * s)[:, None] * (3 * v**2 * inner)
     starts, widths = edges[:-1, None], np.diff(edges)[:, None]
     values = process.row_covariances(

@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from itolab.core.checks import check_memory, one_of, positive_integer
 from itolab.core.errors import AccuracyWarning, warn
+from itolab.core.quadrature import panel_rule
 from itolab.core.summary import abridged, counted, model_facts
-from itolab.gaussian.eigenfunctions import Eigenpairs, galerkin_pairs, gauss_rule, markov_pairs
+from itolab.gaussian.eigenfunctions import Eigenpairs, galerkin_pairs, markov_pairs
 from itolab.gaussian.kernel import Kernel
 from itolab.gaussian.moments import Moments
 from itolab.gaussian.process import GaussianProcess, IndependentNormal
@@ -158,11 +159,9 @@ def expand_sde(
     x0: Any = None,
     component: str | int | None = None,
     method: str | None = None,
-    params: Mapping[str, Any] | None = None,
 ) -> KarhunenLoeve:
     from itolab.gaussian.conversion import StateSpaceModel
 
-    model = model.with_params(params) if params else model
     if x0 is None and not is_law(model.x0):
         x0 = 0.0
     # A model's own law holds at time 0.
@@ -245,7 +244,7 @@ def _total_variance(process: Moments, knots: np.ndarray) -> float:
     """The panels shrink towards the ends, where the variance may rise steeply from a fixed value."""
     shares = np.append(np.linspace(0, 0.5, 17), 2.0 ** -np.arange(6, 30))
     reach = shares * (knots[-1] - knots[0])
-    nodes, weights = gauss_rule(np.unique(np.concatenate([knots, knots[0] + reach, knots[-1] - reach])))
+    nodes, weights = panel_rule(np.unique(np.concatenate([knots, knots[0] + reach, knots[-1] - reach])), 12)
     return float(process.var(nodes.ravel()) @ weights.ravel())
 
 

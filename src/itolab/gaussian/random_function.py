@@ -242,6 +242,5 @@ def condition_random_function(
     t: Any = None,
     dt: float | None = None,
     noise: Any = None,
-    params: Mapping[str, Any] | None = None,
 ) -> RandomFunction:
-    return (process.with_params(params) if params else process).given(read_column(y, t, dt, noise))
+    return process.given(read_column(y, t, dt, noise))

@@ -7,8 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
+from itolab.core.quadrature import unit_rule
 from itolab.expr import loops, ops
 from itolab.expr.derivatives import derivative, push_forward
 from itolab.expr.nodes import ONE, ZERO, Node, is_constant, symbol
@@ -85,10 +84,9 @@ class Lamperti:
         self.noise = loading if equation.noises == 1 else ops.exp(0.5 * ops.log(variance))
         self.trend = ops.times(self.drift, 1 / self.noise) - ops.times(derivative(self.noise, self.x), 0.5)
         self._has_ends = has_ends
-        places, weights = np.polynomial.legendre.leggauss(_NODES)
+        places, weights = unit_rule(_NODES)
         self._rule = [
-            (*self.moved((0.5 + 0.5 * u) * self.reach), 0.5 * w)
-            for u, w in zip(places.tolist(), weights.tolist(), strict=True)
+            (*self.moved(u * self.reach), w) for u, w in zip(places.tolist(), weights.tolist(), strict=True)
         ]
 
     def along(self, value: Node) -> Node:

@@ -149,12 +149,10 @@ def loglik_sde(
     x0: Any = None,
     t0: float | None = None,
     method: str | None = None,
-    params: Mapping[str, Any] | None = None,
     gradient: bool = False,
     particles: int | None = None,
     threads: int | None = None,
 ) -> LogLikelihood:
-    model = model.with_params(params) if params else model
     if missing := [name for name in model.wanted.required if name not in model.params]:
         raise ValueError(
             f"there is no value for {', '.join(missing)}; give each in params=, or estimate it with il.fit"

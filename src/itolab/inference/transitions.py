@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from itolab.core.checks import one_of
+from itolab.core.quadrature import unit_rule
 from itolab.engine.compiled import evaluate_compiled
 from itolab.expr.nodes import Node
 from itolab.expr.walk import depends_on, ordered, symbols_in
@@ -331,9 +332,9 @@ class Transitions(Likelihood):
             np.minimum(np.maximum(mean, y) + 7 * spread, upper),
         )
         masses = np.zeros((2, len(y)))
-        for place, weight in zip(*np.polynomial.legendre.leggauss(_QUADRATURE_NODES), strict=True):
+        for place, weight in zip(*unit_rule(_QUADRATURE_NODES), strict=True):
             for mass, end in zip(masses, ends, strict=True):
-                moved = steps._replace(y=(y + (end - y) * (1 + place) / 2)[:, None])
+                moved = steps._replace(y=(y + (end - y) * place)[:, None])
                 logs = self._each([density.log_density], point, moved, compiled=len(y) > 5000)[0]
                 mass += weight * np.abs(end - y) * np.nan_to_num(np.exp(logs), posinf=0)
         return masses[:1] / masses.sum(axis=0)

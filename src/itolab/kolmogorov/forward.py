@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,7 +165,5 @@ def density_of_sde(
     t0: float = 0.0,
     method: str | None = None,
     tol: float | None = None,
-    params: Mapping[str, Any] | None = None,
 ) -> Density:
-    model = model if params is None else model.with_params(params)
     return Question(model, x0, t0, method and one_of(method, "method", _METHODS), tol, seed).density(t)

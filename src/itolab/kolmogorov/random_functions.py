@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,12 +31,9 @@ class _Law(Empirical):
         return self.moments[1]
 
 
-def density_of_random_function(
-    process: RandomFunction, t: Any, *, method: str | None = None, params: Mapping[str, Any] | None = None
-) -> Density:
+def density_of_random_function(process: RandomFunction, t: Any, *, method: str | None = None) -> Density:
     if method is not None:
         one_of(method, "method, for a random function,", ["simulation"])
-    process = process.with_params(params) if params else process
     times, points, laws, error = process.times(t), process.scattered_points(), [], 0.0
     check_memory(32 * POINTS * times.size, f"the laws at {times.size:,} times", "give fewer times")
     for time, *moments in zip(

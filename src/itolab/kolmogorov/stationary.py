@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -87,9 +86,7 @@ def stationary_of_sde(
     x0: Any = None,
     method: str | None = None,
     tol: float | None = None,
-    params: Mapping[str, Any] | None = None,
 ) -> Density:
-    model = model if params is None else model.with_params(params)
     method = method and one_of(method, "method", _METHODS)
     problem, start = bind_anywhere(model, x0, (0.0, 1.0), "stationary")
     _check(problem)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -114,14 +113,13 @@ def simulate_counting(
     x0: Any = None,
     paths: int | None = None,
     method: str = "exact",
-    params: Mapping[str, Any] | None = None,
     max_events: int = MOST_EVENTS,
     place: Placement = HERE,
     engine: str | None = None,
     report: Report = None,
 ) -> JumpPaths:
     one_of(method, "method", ["exact"])
-    process, times = process if params is None else process.with_params(params), forward_times(t)
+    times = forward_times(t)
     reactor = counting_reactor(process, x0, paths, (times.start, times.end), derive_key(seed, START_PURPOSE))
     bulk, key = is_bulky(process, reactor, times), derive_key(seed)
     run = counting_run(process, reactor, times, key, bulk, max_events=max_events, place=place, engine=engine)
@@ -153,9 +151,7 @@ def density_of_poisson(
     x0: Any = None,
     t0: float = 0.0,
     tol: float | None = None,
-    params: Mapping[str, Any] | None = None,
 ) -> Any:
-    process = process.with_params(params)
     network, times = process.network, t0 + checked_durations(t, "t", whole=False, start=t0)
     is_plain = x0 is None or isinstance(x0, int | float | np.number)
     reactor = counting_reactor(process, x0 if is_plain else None, None, (t0, times.max()), 0)
@@ -205,7 +201,6 @@ def passage_of_poisson(
     upper: Any = None,
     target: Any = None,
     tol: float | None = None,
-    params: Mapping[str, Any] | None = None,
 ) -> Any:
     from itolab.markov.master import passage_of_network
 
@@ -215,4 +210,4 @@ def passage_of_poisson(
         raise ValueError(
             "il.first_passage serves a Poisson process of unit steps; for a compound one, use il.expect"
         )
-    return passage_of_network(process.with_params(params).network, x0=x0, upper=upper, target=target, tol=tol)
+    return passage_of_network(process.network, x0=x0, upper=upper, target=target, tol=tol)

@@ -138,9 +138,8 @@ def density_of_network(
     t0: float = 0.0,
     tol: float | None = None,
     bounds: Any = None,
-    params: Mapping[str, Any] | None = None,
 ) -> DiscreteLaw:
-    network, durations = network.with_params(params), checked_durations(t, "t", whole=False, start=t0)
+    durations = checked_durations(t, "t", whole=False, start=t0)
     problem = _Projection(network, x0, bounds, (t0, t0 + float(durations.max())))
     reactor, edges = problem.reactor, None
     if reactor.kinetics.timed and durations.max() > 0:
@@ -183,10 +182,9 @@ def stationary_of_network(
     x0: Any = None,
     tol: float | None = None,
     bounds: Any = None,
-    params: Mapping[str, Any] | None = None,
 ) -> DiscreteLaw:
     """The law in the long run from ``x0``, which fixes whatever the reactions conserve."""
-    network, tol = network.with_params(params), tol or _TOLERANCE
+    tol = tol or _TOLERANCE
     if (
         x0 is None
         and network.x0 is None
@@ -248,9 +246,8 @@ def passage_of_network(
     upper: Any = None,
     target: Any = None,
     tol: float | None = None,
-    params: Mapping[str, Any] | None = None,
 ) -> DiscretePassage:
-    network, tol = network.with_params(params), tol or _TOLERANCE
+    tol = tol or _TOLERANCE
     problem = _Projection(network, x0, None, (0.0, 1.0))
     problem.require_steady_rates("a first passage")
     chances, tails = [np.nan], []

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from itolab.core.quadrature import panel_rule
 from itolab.expr import loops, ops
 from itolab.expr.intervals import Interval, enclose
 from itolab.expr.nodes import FLOAT, INT, UNSIZED, Node, symbol
@@ -176,7 +177,7 @@ def integral(rate: Node, values: Mapping[str, Any], times: np.ndarray) -> np.nda
     span = float(times[0]), float(times[-1])
     parts = timed_parts((rate,), ()) if span[0] < span[1] else ()
     edges = np.union1d(times, make_panels(parts, values, span, 1e-8).edges if parts else [])
-    nodes, weights = np.polynomial.legendre.leggauss(6)
-    samples = values_at([rate], values, edges[:-1, None] + np.diff(edges)[:, None] * (nodes + 1) / 2)[0]
-    areas = np.where(np.isfinite(samples), samples, 0) @ weights * np.diff(edges) / 2
+    nodes, weights = panel_rule(edges, 6)
+    samples = values_at([rate], values, nodes)[0]
+    areas = (np.where(np.isfinite(samples), samples, 0) * weights).sum(axis=1)
     return np.append(0, np.cumsum(areas))[np.searchsorted(edges, times)]

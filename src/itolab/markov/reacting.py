@@ -1,7 +1,6 @@
 """`itolab.simulate` for reaction networks."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,14 +36,12 @@ def simulate_network(
     paths: int | None = None,
     dt: float | None = None,
     method: str = "exact",
-    params: Mapping[str, Any] | None = None,
     rtol: float | None = None,
     max_events: int = MOST_EVENTS,
     place: Placement = HERE,
     engine: str | None = None,
     report: Report = None,
 ) -> Paths:
-    network = network if params is None else network.with_params(params)
     start, paths = starting_counts(network, x0, paths, derive_key(seed, START_PURPOSE))
     if one_of(method, "method", [*METHODS, "langevin", "ode"]) not in METHODS:
         from itolab.sde.simulation import simulate_sde

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from itolab.core.grid import Grid
+from itolab.core.quadrature import panel_rule
 from itolab.expr import elementary, loops, ops
 from itolab.expr.nodes import FLOAT, UNSIZED, Node, symbol
 from itolab.expr.tensor import Tensor
@@ -139,13 +140,10 @@ def _tails(kept: int, offset: float) -> np.ndarray:
     """Over the terms left out, the sums of ``r``, ``k² r²``, ``r²`` and ``k² r³``, where ``r = 1/(k² + offset)``."""
     # Beyond the first thousand, the sum is an integral in the angle of k.
     k = kept + np.arange(1.0, 1001)
-    nodes, weights = np.polynomial.legendre.leggauss(32)
     edge = k[-1] + 0.5
     scale = max(edge, math.sqrt(offset))
-    angles = 0.5 * math.atan(scale / edge) * (nodes + 1)
-    weights = np.append(
-        np.ones(len(k)), 0.5 * math.atan(scale / edge) * weights * scale / np.sin(angles) ** 2
-    )
+    (angles,), (weights,) = panel_rule(np.array([0, math.atan(scale / edge)]), 32)
+    weights = np.append(np.ones(len(k)), weights * scale / np.sin(angles) ** 2)
     squares = np.append(k, scale / np.tan(angles)) ** 2
     r = 1 / (squares + offset)
     return np.array([r, squares * r**2, r**2, squares * r**3]) @ weights

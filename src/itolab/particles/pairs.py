@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from itolab.core.errors import PerformanceWarning, filtered
+from itolab.core.quadrature import unit_rule
 from itolab.expr import loops, ops
 from itolab.expr.arguments import Arguments
 from itolab.expr.derivatives import derivative
@@ -124,10 +125,9 @@ def integral_beyond(pair: Pair, cutoff: float, dim: int) -> float:
     """The energy of one particle with all space beyond the cutoff, at unit density."""
     estimates = []
     for order in 100, 200:
-        nodes, weights = np.polynomial.legendre.leggauss(order)
-        root = (nodes + 1) / 2  # r = cutoff/root² makes a power's decay a polynomial, or nearly so
+        root, weights = unit_rule(order)  # r = cutoff/root² makes a power's decay a polynomial, or nearly so
         r = cutoff / root**2
-        estimates.append(float(weights @ (pair.at(r)[0] * r**dim / root)) * 2 * (dim - 1) * math.pi)
+        estimates.append(float(weights @ (pair.at(r)[0] * r**dim / root)) * 4 * (dim - 1) * math.pi)
     within = np.nan_to_num(pair.at(cutoff * np.linspace(0.5, 1, 9))[0], posinf=0, neginf=0)
     negligible = 1e-12 * abs(within).max() * cutoff**dim
     if not abs(estimates[0] - estimates[1]) <= 1e-3 * abs(estimates[1]) + negligible:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -148,13 +148,11 @@ def simulate_particles(
     paths: int | None = None,
     dt: float | None = None,
     method: str = "baoab",
-    params: Mapping[str, Any] | None = None,
     check: bool = True,
     place: Placement = HERE,
     report: Callable[[float], None] | None = None,
 ) -> Trajectory:
     one_of(method, "for particles, method", ["baoab"])
-    model = model.with_params(params)
     system, numbers = model.system, model.params
     bath = Bath(1 / numbers["beta"], numbers.get("mass", numbers["friction"]))
     motion = _Motion(system, bath, numbers["friction"] if "mass" in numbers else math.inf)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -75,7 +75,6 @@ def simulate_sde(
     paths: int | None = None,
     dt: float | None = None,
     method: str | None = None,
-    params: Mapping[str, Any] | None = None,
     noise: Any = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -100,7 +99,7 @@ def simulate_sde(
         place,
         engine,
     )
-    return _simulate(model if params is None else model.with_params(params), t, x0, options, report)
+    return _simulate(model, t, x0, options, report)
 
 
 def _tolerance(value: float | None, name: str, other: float | None) -> float | None:

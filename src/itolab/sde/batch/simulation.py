@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,14 +39,12 @@ def simulate_batch(
     paths: int | None = None,
     dt: float | None = None,
     method: str | None = None,
-    params: Mapping[str, Any] | None = None,
     noise: Array = None,
     rtol: float | None = None,
     atol: float | None = None,
     check: bool = True,
     report: Callable[[float], None] | None = None,
 ) -> BatchPaths:
-    model = model if params is None else model.with_params(params)
     framework, x = as_batch(x0 if x0.ndim else namespace(x0).broadcast_to(x0, (paths or 1,)), "x0")
     if paths not in (None, len(x)):
         raise ValueError(
