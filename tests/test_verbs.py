@@ -70,7 +70,6 @@ def test_conditioned_paths_pass_through_the_data(name):
     [
         ("gaussian", lambda process: il.first_passage(process, x0=0, target=1)),
         ("chain", lambda process: il.condition(process, 1, t=1)),
-        ("network", il.reverse),
     ],
 )
 def test_a_verb_that_does_not_apply_names_those_that_do(name, call):

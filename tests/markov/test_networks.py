@@ -244,3 +244,28 @@ def test_a_lone_path_of_a_large_network_is_the_first_of_many():
     )
     alone, many = (il.simulate(network, [0, 1, 9], x0=20, paths=n, rng=17).x[0] for n in (1, 5))
     assert (alone == many).all()
+
+
+def test_an_open_line_reversed_runs_the_other_way():
+    """Kelly (1979): arrivals and departures change places, at the same rates."""
+    back = il.reverse(parse("0 -> A @ 3; A -> B @ 2; B -> 0 @ 0.5"))
+    other_way = parse("A -> 0 @ 2; B -> A @ 0.5; 0 -> B @ 3")
+    law, wanted = il.density(back, 0.7, x0=(2, 5)), il.density(other_way, 0.7, x0=[2, 5])
+    for state in (0, 3), (2, 5), (4, 9):
+        close(law[state], wanted[state], rtol=1e-8)
+    assert back.truncation < 1e-10 and back.is_irreducible() and not back.is_reversible()
+    close(il.density(back, 1)[1, 6], stats.poisson.pmf(1, 1.5) * stats.poisson.pmf(6, 6), rtol=1e-9)
+    assert il.simulate(back, 1, paths=3, rng=1).x.shape[0] == 3
+    assert "A from 0 to" in repr(back) and "left out" in repr(back)
+
+
+def test_a_reversed_network_keeps_to_its_recurrent_counts():
+    cycle = parse("S -> A @ 1; A -> B @ 1; B -> C @ 2; C -> A @ 4")
+    back = il.reverse(cycle, x0={"S": 1})
+    assert back.states.tolist() == [(0, 0, 0, 1), (0, 0, 1, 0), (0, 1, 0, 0)]
+    close(back.Q.toarray(), [[-4, 4, 0], [0, -2, 2], [1, 0, -1]])
+    bursts = il.reverse(parse("0 -> 3 X @ 1; X -> 0 @ 1"))
+    assert bursts.is_irreducible() and bursts.Q[5, 2] > 0 and bursts.Q[5, 6] > 0 and bursts.Q[5, 4] == 0
+    assert il.reverse(il.models.MMc(arrival=2, service=1, servers=1), bounds=9).states.max() == 9
+    with pytest.raises(ValueError, match="comes to rest"):
+        il.reverse(parse("S + I -> 2 I @ 0.1; I -> R @ 1"), x0={"S": 10, "I": 1})

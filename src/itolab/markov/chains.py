@@ -215,6 +215,7 @@ class CTMC(FiniteChain):
     Attributes
     ----------
     embedding : how well it reproduces the matrix that `from_transition_matrix` was given.
+    truncation : for a reversed network, about how much stationary mass lies beyond its states.
 
     >>> import itolab as il
     >>> machine = il.CTMC([[-1, 1], [4, -4]], states=["up", "down"])
@@ -224,6 +225,7 @@ class CTMC(FiniteChain):
 
     kind, is_discrete = "ctmc", False
     embedding: Embedding | None = None
+    truncation: float = 0.0
 
     def __init__(self, Q: Any, states: Any = None, *, name: str | None = None, x0: Any = None) -> None:
         super().__init__(Q, states, name, x0)
@@ -265,7 +267,8 @@ class CTMC(FiniteChain):
         return MarkovChain(self.transition_matrix(positive_number(dt, "dt")), self.labels, x0=self.x0)
 
     def _facts(self) -> dict[str, list[str]]:
-        return super()._facts() | {"embedding": [str(self.embedding or "")]}
+        cut = f"a stationary mass of up to about {self.truncation:.1g} is left out" if self.truncation else ""
+        return super()._facts() | {"embedding": [str(self.embedding or "")], "truncation": [cut]}
 
 
 def read_chain(path: str) -> FiniteChain:

@@ -117,7 +117,12 @@ def reversed_chain(chain: FiniteChain) -> FiniteChain:
             f"the stationary probability of state {chain.space.name(int(weights.argmin()))} underflows, "
             "so the moves out of it cannot be reversed; leave such states out of the chain"
         )
-    inflow: Matrix = scaled_rows(with_diagonal(chain.matrix, 0.0), weights).T
-    totals = inflow.sum(axis=1)
-    moves = scaled_rows(inflow, chain.leaving / np.where(totals > 0, totals, 1))
+    moves = reversed_moves(with_diagonal(chain.matrix, 0.0), weights)
     return chain_like(chain, with_diagonal(moves, chain.matrix.diagonal()), chain.labels, name)
+
+
+def reversed_moves(rates: Matrix, weights: np.ndarray) -> Matrix:
+    """Each state is left as fast as before, for the states that feed it. Nothing is on the diagonal."""
+    inflow: Matrix = scaled_rows(rates, weights).T
+    totals = inflow.sum(axis=1)
+    return scaled_rows(inflow, rates.sum(axis=1) / np.where(totals > 0, totals, 1))

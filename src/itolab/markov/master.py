@@ -14,17 +14,18 @@ from scipy import sparse
 from itolab.core.checks import real_array
 from itolab.core.errors import AccuracyWarning, warn
 from itolab.core.grid import output_times
+from itolab.core.summary import abridged
 from itolab.engine.placement import ONE_THREAD
 from itolab.engine.program import allocate
 from itolab.markov import classes
 from itolab.markov.chains import CTMC
 from itolab.markov.counts import Counts
-from itolab.markov.equilibrium import first_entries
+from itolab.markov.equilibrium import ROUNDING, first_entries, reversed_moves
 from itolab.markov.evolution import Flow, checked_durations
 from itolab.markov.kinetics import bind, check_counts, law_of_counts, starting_counts
 from itolab.markov.lattice import MOST_STATES, Lattice, TooManyStatesError, explore
 from itolab.markov.laws import DiscreteLaw
-from itolab.markov.matrices import generator_of
+from itolab.markov.matrices import block, generator_of, with_diagonal
 from itolab.markov.motion import ending_program
 from itolab.markov.network import ReactionNetwork
 from itolab.markov.panels import make_panels
@@ -38,6 +39,7 @@ _TOLERANCE = 1e-10
 _FIRST_REACH = 24
 _FAR_REACH, _SCOUTS = 500, 4
 _CHEAP = 20_000  # states
+_LEAST_WEIGHT = 1e-200
 _Result = TypeVar("_Result")
 
 
@@ -184,7 +186,11 @@ def stationary_of_network(
     bounds: Any = None,
 ) -> DiscreteLaw:
     """The law in the long run from ``x0``, which fixes whatever the reactions conserve."""
-    tol = tol or _TOLERANCE
+    return _settled(network, x0, tol or _TOLERANCE, bounds)[0]
+
+
+def _settled(network: ReactionNetwork, x0: Any, tol: float, bounds: Any) -> tuple[DiscreteLaw, CTMC]:
+    """The stationary law, and the chain on the box that holds it."""
     if (
         x0 is None
         and network.x0 is None
@@ -195,7 +201,7 @@ def stationary_of_network(
     problem.require_steady_rates("a stationary law")
     pressures = [0.0]
 
-    def solve(lattice: Lattice) -> tuple[DiscreteLaw, np.ndarray]:
+    def solve(lattice: Lattice) -> tuple[tuple[DiscreteLaw, CTMC], np.ndarray]:
         rates, size = lattice.rates(0.0), len(lattice.rows)
         chain = CTMC(generator_of(rates[:size, :size]))
         (member, is_closed), (weights, method, error) = chain.partition, chain.balance
@@ -219,18 +225,49 @@ def stationary_of_network(
             model=network.describe(),
             params=dict(network.params),
             method=f"master equation, by {method}",
-            error=float(error + losses.sum() + (at_faces * problem.reach.ravel()).sum()),
+            error=min(1.0, float(error + losses.sum() + at_faces @ problem.reach.ravel())),
         )
         # A second mode may lie beyond a deep valley, so a box that is cheap to widen is widened.
         is_worth_a_look = (size < _CHEAP / 2 ** np.count_nonzero(is_open := rates[:, size:].sum(axis=0))) * (
             is_open > 0
         )
-        return law, losses + at_faces * problem.reach.ravel() + is_worth_a_look
+        return (law, chain), losses + at_faces * problem.reach.ravel() + is_worth_a_look
 
     trouble = (
         "the counts may grow for ever, with no stationary law; if they do not, give a larger tol or bounds"
     )
     return problem.grown(solve, tol, trouble)
+
+
+def reversed_network(
+    network: ReactionNetwork, *, x0: Any = None, tol: float | None = None, bounds: Any = None
+) -> CTMC:
+    """The reversed chain on the counts that the stationary law weighs. It starts from that law."""
+    law, chain = _settled(network, x0, tol or _TOLERANCE, bounds)
+    error = chain.balance.error
+    kept = np.flatnonzero(law.p > (_LEAST_WEIGHT if error <= ROUNDING else error / len(law.p)))
+    # Without its lighter neighbours, a state at the rim may no longer lead to the rest, or from it.
+    member = classes.communicating(block(chain.matrix, kept, kept))[0]
+    kept = kept[np.bincount(member, law.p[kept])[member] > error]
+    rates, rows = with_diagonal(block(chain.matrix, kept, kept), 0.0), law.space.rows[kept]
+    if not rates.nnz:
+        raise ValueError(
+            "a network is reversed in its stationary law, but this one comes to rest, where no reaction fires; "
+            "add what keeps it going, such as immigration"
+        )
+    ranges = zip(network.species, rows.min(axis=0), rows.max(axis=0), strict=True)
+    name = f"reversed {network.name or 'network'}, with " + ", ".join(
+        abridged([f"{species} from {least} to {most}" for species, least, most in ranges])
+    )
+    p = law.p[kept] / law.p[kept].sum()
+    result = CTMC(generator_of(reversed_moves(rates, p)), _labels(rows), name=name, x0=p)
+    vars(result).update(truncation=law.error)
+    return result
+
+
+def _labels(rows: np.ndarray) -> Any:
+    """As a chain's states."""
+    return rows[:, 0].tolist() if rows.shape[1] == 1 else list(map(tuple, rows.tolist()))
 
 
 def _empty_start(network: ReactionNetwork) -> Any:
@@ -329,8 +366,6 @@ def network_as_chain(network: ReactionNetwork, x0: Any, bounds: Any) -> CTMC:
         raise ValueError(
             f"{error}; give bounds, the greatest count of each species that could grow"
         ) from None
-    size, labels = len(lattice.rows), problem.space(lattice.rows).labels
-    start = labels[lattice.sources[0]].tolist() if len(lattice.sources) == 1 else None
-    generator = generator_of(lattice.rates(0.0)[:size, :size])
-    states = labels if labels.ndim == 1 else labels.tolist()
-    return CTMC(generator, states, name=network.name, x0=tuple(start) if isinstance(start, list) else start)
+    size, labels = len(lattice.rows), _labels(lattice.rows)
+    start = labels[lattice.sources[0]] if len(lattice.sources) == 1 else None
+    return CTMC(generator_of(lattice.rates(0.0)[:size, :size]), labels, name=network.name, x0=start)

@@ -2,18 +2,27 @@
 
 from typing import Any
 
+from itolab.core.checks import positive_number
 from itolab.core.process import Process
 from itolab.verbs.table import serve
 
 
 def reverse(
-    process: Process, score: Any = None, T: float | None = None, t_min: float | None = None, *, x0: Any = None
+    process: Process,
+    score: Any = None,
+    T: float | None = None,
+    t_min: float | None = None,
+    *,
+    x0: Any = None,
+    tol: float | None = None,
+    bounds: Any = None,
 ) -> Any:
     """The process with time running backwards.
 
     For an `SDE` that is Anderson's reverse-time SDE, whose time ``s`` is ``T - t``: started from the law at
     ``T``, it has the model's law at ``T - s``. For a `MarkovChain` or a `CTMC` it is the chain whose stationary
-    paths are the given one's, read from the end: ``P*[i, j] = π[j] P[j, i] / π[i]``.
+    paths are the given one's, read from the end: ``P*[i, j] = π[j] P[j, i] / π[i]``. A `ReactionNetwork`
+    gives that `CTMC` on the counts that hold its `stationary` law.
 
     Parameters
     ----------
@@ -21,7 +30,8 @@ def reverse(
         taken from `density`, and the result starts from the law at ``T`` unless told otherwise.
     T : the time to run back from.
     t_min : the coefficients and the score are never evaluated before this time; 0 by default.
-    x0 : the model's start at time 0, if there is no score.
+    x0 : the model's start at time 0, if there is no score. A network's fixes what its reactions conserve.
+    tol, bounds : for a network, as in `stationary`.
 
     Examples
     --------
@@ -32,7 +42,8 @@ def reverse(
     >>> il.simulate(back, [0, 3], paths=20_000, rng=1).std().round(1)
     array([2., 1.])
     """
-    return serve("reverse", process, score=score, T=T, t_min=t_min, x0=x0)
+    tol = None if tol is None else positive_number(tol, "tol")
+    return serve("reverse", process, score=score, T=T, t_min=t_min, x0=x0, tol=tol, bounds=bounds)
 
 
 def probability_flow(

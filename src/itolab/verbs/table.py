@@ -64,6 +64,7 @@ SOLVERS: dict[str, dict[str, str]] = {
         "density": "itolab.markov.master:density_of_network",
         "stationary": "itolab.markov.master:stationary_of_network",
         "first_passage": "itolab.markov.master:passage_of_network",
+        "reverse": "itolab.markov.master:reversed_network",
     },
     "poisson": {
         "simulate": "itolab.markov.arrivals:simulate_counting",
