@@ -253,10 +253,13 @@ def test_an_open_line_reversed_runs_the_other_way():
     law, wanted = il.density(back, 0.7, x0=(2, 5)), il.density(other_way, 0.7, x0=[2, 5])
     for state in (0, 3), (2, 5), (4, 9):
         close(law[state], wanted[state], rtol=1e-8)
-    assert back.truncation < 1e-10 and back.is_irreducible() and not back.is_reversible()
+    assert back.truncation < 1e-10
+    assert back.is_irreducible()
+    assert not back.is_reversible()
     close(il.density(back, 1)[1, 6], stats.poisson.pmf(1, 1.5) * stats.poisson.pmf(6, 6), rtol=1e-9)
     assert il.simulate(back, 1, paths=3, rng=1).x.shape[0] == 3
-    assert "A from 0 to" in repr(back) and "left out" in repr(back)
+    assert "A from 0 to" in repr(back)
+    assert "left out" in repr(back)
 
 
 def test_a_reversed_network_keeps_to_its_recurrent_counts():
@@ -265,7 +268,10 @@ def test_a_reversed_network_keeps_to_its_recurrent_counts():
     assert back.states.tolist() == [(0, 0, 0, 1), (0, 0, 1, 0), (0, 1, 0, 0)]
     close(back.Q.toarray(), [[-4, 4, 0], [0, -2, 2], [1, 0, -1]])
     bursts = il.reverse(parse("0 -> 3 X @ 1; X -> 0 @ 1"))
-    assert bursts.is_irreducible() and bursts.Q[5, 2] > 0 and bursts.Q[5, 6] > 0 and bursts.Q[5, 4] == 0
+    assert bursts.is_irreducible()
+    assert bursts.Q[5, 2] > 0
+    assert bursts.Q[5, 6] > 0
+    assert bursts.Q[5, 4] == 0
     assert il.reverse(il.models.MMc(arrival=2, service=1, servers=1), bounds=9).states.max() == 9
     with pytest.raises(ValueError, match="comes to rest"):
         il.reverse(parse("S + I -> 2 I @ 0.1; I -> R @ 1"), x0={"S": 10, "I": 1})
