@@ -249,7 +249,7 @@ def reversed_network(
     # Without its lighter neighbours, a state at the rim may no longer lead to the rest, or from it.
     member = classes.communicating(block(chain.matrix, kept, kept))[0]
     kept = kept[np.bincount(member, law.p[kept])[member] > error]
-    rates, rows = with_diagonal(block(chain.matrix, kept, kept), 0.0), law.space.rows[kept]
+    rates, rows = with_diagonal(block(chain.matrix, kept, kept), 0.0), law.states[kept].reshape(len(kept), -1)
     if not rates.nnz:
         raise ValueError(
             "a network is reversed in its stationary law, but this one comes to rest, where no reaction fires; "
