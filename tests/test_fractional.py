@@ -297,3 +297,14 @@ def test_the_scaling_plot_sets_samples_on_the_law():
     for panel in il.FractionalBrownianMotion(0.3).plot(kind="scaling", ax=Figure().subplots(2)):
         law, samples = (line.get_ydata() for line in panel.lines[-2:])
         np.testing.assert_allclose(samples, law, rtol=0.1, atol=0.015)
+
+
+def test_rough_bergomi_has_no_stationary_law():
+    with pytest.raises(ValueError, match="has no stationary law"):
+        il.stationary(il.models.RoughBergomi(hurst=0.1, eta=1, rho=0, xi=0.04))
+
+
+def test_noise_at_rounded_times_keeps_its_neighbours_covariance():
+    t = 0.1 + np.arange(50)
+    covariances = il.FractionalGaussianNoise(0.02).covariance(t).diagonal(1)
+    assert covariances == pytest.approx(2**0.04 / 2 - 1, abs=1e-12)

@@ -176,6 +176,38 @@ def uneven_motion(points):
     return lambda: il.simulate(il.FractionalBrownianMotion(0.35), t, paths=10, rng=1)
 
 
+def motion_fit(points):
+    import itolab as il
+
+    t, motion = light_curve(points)[0], il.FractionalBrownianMotion(0.35)
+    x = il.simulate(motion, t, rng=1).x[0]
+    return lambda: il.fit(motion, x, t)
+
+
+def even_loglik(points):
+    import itolab as il
+
+    kernel, y = il.kernels.Function(cauchy, stationary=True), light_curve(points)[1]
+    return lambda: il.loglik(kernel, y, dt=0.125, noise=NOISE)
+
+
+def even_loglik_scipy(points):
+    """Levinson's recursion, whose reflection coefficients give the determinant. It checks nothing."""
+    import numpy as np
+    from scipy.linalg._solve_toeplitz import levinson
+
+    def run():
+        column = cauchy(0, np.arange(points) / 8)
+        column[0] += NOISE**2
+        both = np.append(column[:0:-1], column)
+        reflections = levinson(both[1:-1], column[1:])[1][1:]
+        logs = points * np.log(column[0]) + np.arange(points - 1, 0, -1) @ np.log1p(-(reflections**2))
+        return -0.5 * (y @ levinson(both, y)[0] + logs + points * np.log(2 * np.pi))
+
+    y = light_curve(points)[1]
+    return run
+
+
 def rough_well(paths):
     """A new parameter each time, since the pilot's choice is remembered."""
     import itolab as il
@@ -270,6 +302,10 @@ CALLS = {
     "random-function": Call("condition", random_function, 3, 50, "points"),
     "fgn": Call("simulate", noise, 4, 4000, "paths", peers={"stochastic-rs": noise_stochastic_rs}),
     "fbm-uneven": Call("simulate", uneven_motion, 100, 10_000, "points"),
+    "fbm-fit": Call("fit", motion_fit, 300, 3000, "points"),
+    "gp-toeplitz": Call(
+        "loglik", even_loglik, 300, 3000, "points", power=2, peers={"SciPy": even_loglik_scipy}
+    ),
     "fractional-pilot": Call("simulate", rough_well, 10, 20_000, "paths"),
     "bergomi-paths": Call("simulate", bergomi_paths, 10, 10_000, "paths", peers={"NumPy": bergomi_numpy}),
     "bergomi-price": Call("expect", bergomi_price, 1, 30, "times the work of tol=0.01", power=1.5),

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from itolab.core.grid import Grid, Times, count_steps, grid_with_step
-from itolab.fractional.noise import Driver, FractionalDriver, from_zero, lattice
+from itolab.fractional.noise import Driver, FractionalDriver
 from itolab.fractional.schemes import Method, choose_method
+from itolab.gaussian.spacing import from_zero, lattice
 from itolab.sde.model import SDE
 from itolab.sde.problem import Problem
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,18 +15,19 @@ from itolab.fractional.noise import (
     MOST_FACTORED,
     Correlate,
     autocovariance,
+    beyond_one,
     correlator,
     embedding,
-    is_even,
-    lattice,
     motion_covariance,
 )
 from itolab.gaussian.circulant import Circulant
 from itolab.gaussian.kernel import Kernel
 from itolab.gaussian.process import GaussianProcess
+from itolab.gaussian.spacing import even_gap, lattice
 from itolab.sde.model import checked_hurst
 
 if TYPE_CHECKING:
+    from itolab.gaussian.factor import Factorise
     from itolab.gaussian.samplers import Report, Sampler
 
 _AT_ONCE = 2**21
@@ -46,10 +48,20 @@ class Fractional(_WithHurst):
     def shared(self, s: np.ndarray, t: np.ndarray) -> np.ndarray:
         return motion_covariance(s, t, self.hurst) * self.sigma**2
 
+    def recursion(self, t: np.ndarray) -> Factorise:
+        from itolab.fractional.likelihood import MotionFactor
+
+        return functools.partial(MotionFactor, {})
+
 
 class FractionalNoise(_WithHurst):
     def shared(self, s: np.ndarray, t: np.ndarray) -> np.ndarray:
         return autocovariance(np.abs(s - t), self.hurst) * self.sigma**2
+
+    def recursion(self, t: np.ndarray) -> Factorise | None:
+        from itolab.fractional.likelihood import NoiseFactor
+
+        return None if (beyond_one(np.diff(t)) < 0).any() else functools.partial(NoiseFactor, {})
 
 
 class _FractionalProcess(GaussianProcess):
@@ -81,7 +93,7 @@ class FractionalBrownianMotion(_FractionalProcess):
         super().__init__(Fractional(sigma, hurst), mean)
 
     def sampler(self, t: np.ndarray, method: str | None) -> Sampler:
-        is_plain = t[0] == 0 < t[-1] and is_even(t)
+        is_plain = t[0] == 0 < t[-1] and even_gap(t) > 0
         places = None if is_plain else lattice(t)
         if method in (None, "circulant") and (is_plain or places is not None):
             steps = len(t) - 1 if places is None else int(places[-1])

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any, Protocol
 
 import numpy as np
 
 from itolab.engine.normals import standard_normals
 from itolab.gaussian.circulant import Circulant, embed
+from itolab.gaussian.matrices import check_dense, covariance_factor
+from itolab.gaussian.spacing import even_gap
 
 Fill = Callable[[np.ndarray, int, int, int | None], None]
 """``fill(out, key, first_path, threads)``, for ``out`` of shape ``(paths, steps, noises)``."""
@@ -23,7 +23,6 @@ Correlate = Callable[[np.ndarray], np.ndarray]
 
 _FAR = 30
 _MOST_CACHED = 2**21
-_FINEST_LATTICE = 4096
 MOST_FACTORED = 1024
 
 
@@ -39,13 +38,18 @@ class Driver(Protocol):
         """Increments between these times, which start at 0. A path depends only on its number and the key."""
 
 
+def beyond_one(lags: np.ndarray) -> np.ndarray:
+    """The lags less 1, and 0 where that is only rounding, which a low power would make large."""
+    return np.where(np.abs(lags - 1) > 1e-9, lags - 1, 0)
+
+
 def autocovariance(lags: np.ndarray, hurst: Any) -> np.ndarray:
     """Of increments of unit length. Far off, a binomial series avoids the second difference's cancellation."""
     power, k = 2 * hurst, np.maximum(lags, _FAR)
     coefficients = np.cumprod([(power - j) / (j + 1) for j in range(10)])[1::2]
     values = np.asarray(k ** (power - 2) * np.polynomial.polynomial.polyval(1 / (k * k), coefficients))
     near = np.asarray(lags)[lags < _FAR]
-    values[lags < _FAR] = 0.5 * ((near + 1) ** power + np.abs(near - 1) ** power) - near**power
+    values[lags < _FAR] = 0.5 * ((near + 1) ** power + np.abs(beyond_one(near)) ** power) - near**power
     return values
 
 
@@ -55,8 +59,6 @@ def motion_covariance(s: np.ndarray, t: np.ndarray, hurst: Any) -> np.ndarray:
 
 def _increment_factor(t: np.ndarray, hurst: float) -> np.ndarray:
     """Turns standard normals into the increments between increasing times, each to its own accuracy."""
-    from itolab.gaussian.dense import check_dense, covariance_factor
-
     check_dense(len(t), 6, "leave method out")
     gaps, power = np.diff(t), 2 * hurst
     later, earlier = np.tril_indices(len(gaps), -1)
@@ -77,9 +79,9 @@ def correlator(t: np.ndarray, hurst: float, *, dense: bool = False) -> tuple[Cor
     if dense or len(t) <= MOST_FACTORED:
         factor = _increment_factor(t, hurst)
         return factor.T.__rmatmul__, factor.shape[1]
-    from itolab.fractional.uneven import recurrence
+    from itolab.fractional.uneven import Recurrence, Steps
 
-    return recurrence(t, hurst), len(t) - 1
+    return Recurrence(Steps(np.diff(t)), hurst).correlated, len(t) - 1
 
 
 def embedding(hurst: float, length: int, scale: float) -> Circulant:
@@ -94,37 +96,6 @@ def _embedding(hurst: float, length: int, scale: float) -> Circulant:
     return dataclasses.replace(found, amplitudes=found.amplitudes * scale)
 
 
-def lattice(t: np.ndarray) -> np.ndarray | None:
-    """The increasing times as whole multiples of one gap, if they are and that gap is not far too short."""
-    if t[0] < 0 or t[-1] == 0:
-        return None
-    gaps = np.diff(t, prepend=0)
-    counts = [round(t[-1] / gaps[gaps > 0].min())]
-    if len(t) <= 64:
-        counts.append(
-            math.lcm(*(Fraction(x).limit_denominator(_FINEST_LATTICE).denominator for x in t / t[-1]))
-        )
-    for count in counts:
-        if count <= max(_FINEST_LATTICE, 64 * len(t)):
-            places = t * (count / t[-1])
-            whole = np.rint(places)
-            if np.abs(places - whole).max() <= 8e-16 * count + 1e-9 and (
-                len(t) < 2 or np.diff(whole).min() > 0
-            ):
-                return whole.astype(np.int64)
-    return None
-
-
-def is_even(t: np.ndarray) -> bool:
-    rounding = 8 * np.spacing(max(abs(t[0]), abs(t[-1])))
-    return bool(np.ptp(np.diff(t)) <= 1e-9 * (t[-1] - t[0]) / len(t) + rounding)
-
-
-def from_zero(t: np.ndarray) -> np.ndarray:
-    """The times since the first. Even ones stay even, though a late start has rounded them."""
-    return np.linspace(0, t[-1] - t[0], len(t)) if is_even(t) else t - t[0]
-
-
 @dataclass(frozen=True)
 class FractionalDriver:
     """Independent fractional Brownian motions."""
@@ -133,7 +104,7 @@ class FractionalDriver:
 
     def on(self, t: np.ndarray) -> Fill:
         steps = len(t) - 1
-        if is_even(t):
+        if even_gap(t):
             return functools.partial(
                 _by_transform, embedding(self.hurst, steps, (t[-1] / steps) ** self.hurst)
             )

@@ -21,8 +21,9 @@ from itolab.engine.program import Job, allocate
 from itolab.engine.run import choose_engine
 from itolab.engine.threads import available_threads
 from itolab.fractional.driven import driven, grid_within
-from itolab.fractional.noise import Driver, Fill, from_zero
+from itolab.fractional.noise import Driver, Fill
 from itolab.fractional.pilot import choose_step
+from itolab.gaussian.spacing import from_zero
 from itolab.random.seeds import derive_key
 from itolab.sde import simulation as ordinary
 from itolab.sde.binding import count_paths

@@ -13,7 +13,8 @@ from scipy import fft
 from itolab.core.checks import check_memory
 from itolab.engine.normals import fill_normals, normal_buffer
 from itolab.engine.staged import Variable, rounds, routine
-from itolab.fractional.noise import Fill, is_even
+from itolab.fractional.noise import Fill
+from itolab.gaussian.spacing import even_gap
 
 _AT_ONCE = 2**14
 
@@ -35,7 +36,7 @@ class Volterra:
         return areas * (math.sqrt(2 * self.hurst) / power / np.sqrt(np.diff(t)))
 
     def on(self, t: np.ndarray) -> Fill:
-        if is_even(t):
+        if even_gap(t):
             weights = self.weights(t[-1:], t)[0, ::-1]
             explained = np.cumsum(weights**2)
             weights = fft.rfft(weights, 2 * fft.next_fast_len(len(weights), real=True))

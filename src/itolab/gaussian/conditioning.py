@@ -9,7 +9,7 @@ from itolab.gaussian.last_digits import determined
 from itolab.gaussian.likelihood import KernelLikelihood, LogLikelihood, SDELikelihood, centred
 from itolab.gaussian.linear_sde import LinearSDE
 from itolab.gaussian.observations import Observations, no_observations, read_column, read_observations
-from itolab.gaussian.posterior import DensePosterior, GaussianSDE, KalmanPosterior, Posterior
+from itolab.gaussian.posterior import FactoredPosterior, GaussianSDE, KalmanPosterior, Posterior
 from itolab.gaussian.process import GaussianProcess, as_process
 from itolab.sde.model import SDE
 from itolab.sde.start import is_law
@@ -74,7 +74,9 @@ def condition_gaussian(
     prior, data = _prior(earlier.prior if earlier else process, params, observe), read_column(y, t, dt, noise)
     data = earlier.data.joined(data) if earlier else data.copied()
     system = prior.system(method, len(data), centred(prior, data).least_noise)
-    return DensePosterior(prior, data) if system is None else KalmanPosterior(prior, system, data, threads)
+    if system is None:
+        return FactoredPosterior(prior, data, method)
+    return KalmanPosterior(prior, system, data, threads)
 
 
 def _prior(process: Any, params: Params, observe: Any) -> GaussianProcess:
@@ -95,9 +97,9 @@ def _by_name(y: Any, observe: Any, states: Any) -> tuple[Any, Any]:
     """Take ``observe`` from the keys of a dict, or from a table's columns if they are all states."""
     if isinstance(y, Mapping):
         if observe is not None:
-            raise ValueError("the keys of y already say what is observed; leave observe= out")
+            raise ValueError("the keys of x already say what is observed; leave observe= out")
         if len({np.shape(column) for column in y.values()}) != 1:
-            raise ValueError("the series in y must be equally long; fill the times that one lacks with NaN")
+            raise ValueError("the series in x must be equally long; fill the times that one lacks with NaN")
         return np.column_stack(list(y.values())), list(y)
     names = list(getattr(y, "columns", [getattr(y, "name", None)]))
     return y, names if observe is None and set(names) <= set(states or ()) else observe

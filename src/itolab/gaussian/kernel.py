@@ -17,6 +17,7 @@ from itolab.sde.parameters import own_spelling, wanted_by
 
 if TYPE_CHECKING:
     from itolab.gaussian.conversion import StateSpaceModel
+    from itolab.gaussian.factor import Factorise
 
 IMAGINARY_STEP = 1e-30
 """``f(x + ih) = f(x) + ih f'(x)`` to rounding, since nothing is subtracted."""
@@ -117,6 +118,10 @@ class Kernel(Process):
         """The state-space form of `shared`, if it has one."""
         return None
 
+    def recursion(self, t: np.ndarray) -> Factorise | None:
+        """A way of its own to factorise its matrix at these sorted times in linear time, if it has one."""
+        return None
+
     def with_values(self, values: Iterator[Any]) -> Self:
         """With the next values, in the order of `params`."""
         kernel = object.__new__(type(self))  # several times quicker than copy.copy
@@ -173,7 +178,7 @@ class Constant(Kernel):
 class Function(Kernel):
     """Any function ``k(s, t)``, with parameters by name. It is checked to be a covariance where it is used.
 
-    ``stationary=True`` promises that it depends on ``s - t`` alone, which allows circulant embedding.
+    ``stationary=True`` promises that it depends on ``s - t`` alone, which is far quicker on even times.
 
     >>> cauchy = Function(lambda s, t, width: 1 / (1 + ((s - t) / width) ** 2), width=2.0)
     >>> float(cauchy(0, 2))

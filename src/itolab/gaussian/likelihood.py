@@ -44,38 +44,32 @@ class KernelLikelihood:
         data: Observations,
         method: str | None = None,
         threads: int | None = None,
+        *,
+        for_fit: bool = False,
     ) -> None:
         self.process, self.data, self.threads, self.params = process, data, threads, process.params
         self._centred = own = centred(process, data)
-        self._system = process.system(method, len(data), own.least_noise)
+        self._system, self.method = process.system(method, len(data), own.least_noise), "kalman"
         if self._system is None:
-            from itolab.gaussian.dense import check_kernel
+            from itolab.gaussian.choice import factorisation
 
-            check_kernel(process.kernel, data.t)
+            self.method, self._factorise = factorisation(process.kernel, own, method, for_fit=for_fit)
 
     def __call__(
         self, values: Mapping[str, float] | None = None, noise: Any = None, *, gradient: bool = False
     ) -> LogLikelihood:
         """With some parameters or the noise's standard deviation set anew. They are not checked."""
-        process, data, own, system = self.process, self.data, self._centred, self._system
+        process, data, own = self.process, self.data, self._centred
         if values or noise is not None:
             params = {**self.params, **(values or {})}
             kernel = process.kernel.with_values(iter(params.values()))
             process = process.with_parts(kernel, params.get("mean", process.level))
             data = data if noise is None else data.with_noise(noise)
             own = centred(process, data)
-            system = system and process.system("kalman", len(data), own.least_noise)
-        found: Any
-        if system is None:
-            from itolab.gaussian.dense import Dense
-
-            found = Dense(process.kernel, own)
-            result = found.result()
-        else:
-            found = Filter(system, own, threads=self.threads)
-            result = determined(filtered(found), own)
+        found = self.solved(process, own)
+        result = found.result() if self._system is None else determined(filtered(found), own)
         if gradient:
-            slopes, scores = found.derivatives() if system is None else _kalman_slopes(process, found)
+            slopes, scores = found.derivatives() if self._system is None else _kalman_slopes(process, found)
             slopes = slopes + _white_slopes(process.kernel, data.t, scores[:, 1])
             result.gradient = dict(zip(process.kernel.params, slopes.tolist(), strict=True))
             if "mean" in self.params:
@@ -83,6 +77,15 @@ class KernelLikelihood:
             if data.given_noise is not None:
                 result.gradient["noise"] = data.noise_derivative(scores[:, 1])
         return result
+
+    def solved(self, process: GaussianProcess, own: Observations) -> Any:
+        """The `Filter` or the `Factor` of a process like its own, for its data less that one's mean."""
+        if self._system is None:
+            return self._factorise(process.kernel, own)
+        system = self._system if own is self._centred and process is self.process else None
+        system = system or process.system("kalman", len(own), own.least_noise)
+        assert system is not None
+        return Filter(system, own, threads=self.threads)
 
     def determined(self, *, gradient: bool = False) -> LogLikelihood:
         """At the process's own parameters, and refused if it needs the jitter that a fit may pass through."""

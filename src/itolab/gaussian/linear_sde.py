@@ -126,12 +126,12 @@ class LinearSDE:
         )
 
     def seen(self, observe: Any, channels: int) -> np.ndarray:
-        """The matrix that gives each column of y from the state."""
+        """The matrix that gives each column of x from the state."""
         if observe is None:
             if channels == self.size or (channels == 1 and isinstance(self.model, StateSpaceModel)):
                 return np.eye(channels, self.size)
             raise ValueError(
-                f"y has {channels} column(s) and the model has the states {', '.join(self.states)}; "
+                f"x has {channels} column(s) and the model has the states {', '.join(self.states)}; "
                 f"say which are observed, as in observe={self.states[0]!r}"
             )
         names: list[Any] = [observe] if isinstance(observe, str | int | np.integer) else list(observe)
@@ -142,7 +142,7 @@ class LinearSDE:
             matrix = np.array(real_array(observe, "observe"), ndmin=2)
         if matrix.shape != (channels, self.size):
             raise ValueError(
-                f"observe must name a state for each of the {channels} column(s) of y, or be a matrix of shape "
+                f"observe must name a state for each of the {channels} column(s) of x, or be a matrix of shape "
                 f"({channels}, {self.size}); got {observe!r}"
             )
         return matrix

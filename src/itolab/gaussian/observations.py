@@ -102,15 +102,15 @@ def no_observations() -> Observations:
 
 def read_observations(y: Any, t: Any, dt: float | None, noise: Any) -> Observations:
     """``y`` has a value for each time, or a row of values. NaN is a gap."""
-    values, has_gaps = with_gaps(y, "y")
+    values, has_gaps = with_gaps(y, "x")
     if t is None and dt is None and hasattr(y, "iloc") and type(y.index).__name__ != "RangeIndex":
         t = y.index
     values = np.atleast_1d(values) if t is None or np.ndim(t) else np.array(values, ndmin=2)
     if values.ndim > 2:
-        raise ValueError(f"y must have a value or a row of values for each time, got shape {values.shape}")
+        raise ValueError(f"x must have a value or a row of values for each time, got shape {values.shape}")
     times, is_sorted = _times(t, dt, len(values))
     if len(times) != len(values):
-        raise ValueError(f"y has {len(values):,} values in time, but t has {len(times):,}")
+        raise ValueError(f"x has {len(values):,} values in time, but t has {len(times):,}")
     channels = values.size // len(values)
     given = None if noise is None else with_gaps(noise, "noise")[0]
     places = None if given is None or given.ndim == 0 else noise_places(given.shape, len(values), channels)
@@ -120,7 +120,7 @@ def read_observations(y: Any, t: Any, dt: float | None, noise: Any) -> Observati
         order = (order[:, None] * channels + np.arange(channels)).ravel() if channels > 1 else order
         order = order[~np.isnan(values[order])] if has_gaps else order
         if not len(order):
-            raise ValueError("y has no values: all are missing")
+            raise ValueError("x has no values: all are missing")
         times, values = times[order // channels if channels > 1 else order], values[order]
         channel = order % channels if channels > 1 else channel
         places = None if places is None else places[order]
@@ -140,7 +140,7 @@ def read_observations(y: Any, t: Any, dt: float | None, noise: Any) -> Observati
 def read_column(y: Any, t: Any, dt: float | None, noise: Any) -> Observations:
     data = read_observations(y, t, dt, noise)
     if data.channels > 1:
-        raise ValueError(f"y must have one value for each time, but it has {data.channels} columns")
+        raise ValueError(f"x must have one value for each time, but it has {data.channels} columns")
     return data
 
 
@@ -174,7 +174,7 @@ def _all(truths: np.ndarray) -> bool:
 
 def _times(t: Any, dt: float | None, count: int) -> tuple[np.ndarray, bool]:
     if (t is None) == (dt is None):
-        raise ValueError("give the times of y as t=, or their even spacing as dt=, but not both")
+        raise ValueError("give the times of x as t=, or their even spacing as dt=, but not both")
     if t is None:
         return np.arange(count) * positive_number(dt, "dt"), True
     is_plain = isinstance(t, np.ndarray) and t.dtype == float and t.ndim == 1 and len(t) > 1
@@ -209,7 +209,7 @@ def read_times(t: Any, name: str = "t") -> np.ndarray:
 def noise_places(shape: tuple[int, ...], count: int, channels: int) -> np.ndarray:
     if shape == (count,) == (channels,) and count > 1:
         raise ValueError(
-            f"noise has {count} values, as many as y has rows and columns; give it the shape ({count}, 1) "
+            f"noise has {count} values, as many as x has rows and columns; give it the shape ({count}, 1) "
             f"for one at each time, or (1, {count}) for one for each column"
         )
     places = np.arange(np.prod(shape)).reshape((count, 1) if shape == (count,) else shape)
@@ -218,5 +218,5 @@ def noise_places(shape: tuple[int, ...], count: int, channels: int) -> np.ndarra
     except ValueError:
         more = f", one for each of its {channels} columns," if channels > 1 else ""
         raise ValueError(
-            f"noise must be one number{more} or one for each of the {count:,} times of y; got shape {shape}"
+            f"noise must be one number{more} or one for each of the {count:,} times of x; got shape {shape}"
         ) from None

@@ -22,6 +22,7 @@ from itolab.gaussian.system import System
 from itolab.sde.start import component_number
 
 if TYPE_CHECKING:
+    from itolab.gaussian.factor import Factor
     from itolab.gaussian.samplers import Sampler
 
 
@@ -30,7 +31,7 @@ class Posterior(Moments):
 
     Attributes
     ----------
-    method : ``"kalman"`` or ``"dense"``.
+    method : ``"kalman"``, ``"toeplitz"``, ``"recursive"`` or ``"dense"``.
     loglik : the log-likelihood of the data, or NaN if rounding decides it.
     error : the error of an approximate state-space form, as a share of the kernel's variance; else 0.
     jitter : the variance that had to be added to each observation; usually 0.
@@ -93,47 +94,45 @@ class Posterior(Moments):
         }
 
 
-class DensePosterior(Posterior):
-    method = "dense"
+class FactoredPosterior(Posterior):
+    _factor: Factor
 
-    def __init__(self, prior: GaussianProcess, data: Observations) -> None:
-        from itolab.gaussian.dense import Dense, check_kernel
+    def __init__(self, prior: GaussianProcess, data: Observations, method: str | None = None) -> None:
+        from itolab.gaussian.choice import factorisation
 
-        check_kernel(prior.kernel, data.t)
-        dense = Dense(prior.kernel, centred(prior, data))
-        loglik = or_nan(dense.result())
-        vars(self).update(prior=prior, data=data, _dense=dense, jitter=dense.jitter, loglik=loglik)
-
-    _dense: Any
+        own = centred(prior, data)
+        factor = factorisation(prior.kernel, own, method)[1](prior.kernel, own)
+        vars(self).update(prior=prior, data=data, _factor=factor, loglik=or_nan(factor.result()))
+        vars(self).update(method=factor.method, error=factor.error, jitter=factor.jitter)
 
     def _mean(self, t: np.ndarray) -> np.ndarray:
         offset = self.prior.offset(t)
-        self._dense.check_digits(t, 0)
-        return offset + self._dense.mean(t)
+        self._factor.check_digits(t, 0)
+        return offset + self._factor.mean(t)
 
     def _variance(self, t: np.ndarray) -> np.ndarray:
         self.prior.kernel.check_times(t.min())
-        self._dense.check_digits(t, 1)
-        return self._dense.variance(t) + self.white(t)
+        self._factor.check_digits(t, 1)
+        return self._factor.variance(t) + self.white(t)
 
     def _covariance(self, s: np.ndarray, t: np.ndarray | None) -> np.ndarray:
         self.prior.kernel.check_times(s.min() if t is None else min(s.min(), t.min()))
-        self._dense.check_digits(s if t is None else np.append(s, t), 1)
-        matrix = self._dense.covariance(s, s if t is None else t)
+        self._factor.check_digits(s if t is None else np.append(s, t), 1)
+        matrix = self._factor.covariance(s, s if t is None else t)
         if t is None:
             matrix[np.diag_indices(len(s))] += self.white(s)
         return matrix
 
     def sampler(self, t: np.ndarray, method: str | None) -> Sampler:
-        from itolab.gaussian.dense import check_dense, covariance_factor
+        from itolab.gaussian.matrices import check_dense, covariance_factor
         from itolab.gaussian.samplers import FactorSampler
 
         if method is not None:
-            one_of(method, "method, for a dense posterior,", ["dense"])
+            one_of(method, "method, for this posterior,", ["dense"])
         check_dense(len(t), 4, "give fewer times, or condition with method='kalman'")
-        self._dense.check_digits(t, 1)
-        mean, scale = self._mean(t), float(self.prior.kernel.shared(t, t).max())
-        return FactorSampler(mean, *covariance_factor(self._dense.covariance(t, t), t, scale))
+        self._factor.check_digits(t, 1)
+        mean, scale = self._mean(t), self._factor.scale(t)
+        return FactorSampler(mean, *covariance_factor(self._factor.covariance(t, t), t, scale))
 
 
 class KalmanPosterior(Posterior):

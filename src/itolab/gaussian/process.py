@@ -25,6 +25,7 @@ APPROXIMATION = 1e-6
 """The largest error that a state-space form may have by default, as a share of the variance and of the noise."""
 
 _ALWAYS_DENSE = 1000
+_METHODS = ("kalman", "toeplitz", "recursive", "dense")
 
 
 class GaussianProcess(Moments):
@@ -111,7 +112,7 @@ class GaussianProcess(Moments):
         return np.maximum(variances, 0)
 
     def _covariance(self, s: np.ndarray, t: np.ndarray | None) -> np.ndarray:
-        from itolab.gaussian.dense import check_kernel, kernel_matrix
+        from itolab.gaussian.matrices import check_kernel, kernel_matrix
 
         self.kernel.check_times(s.min() if t is None else min(s.min(), t.min()))
         check_kernel(self.kernel, s[:: 1 + len(s) // _ALWAYS_DENSE])
@@ -154,8 +155,8 @@ class GaussianProcess(Moments):
         return APPROXIMATION * min(1, noise / variance if variance else 1) / (2 * len(self.kernel.terms))
 
     def system(self, method: str | None, count: int, noise: float) -> System | None:
-        """The state-space form for ``count`` points, or None if the dense method is to serve."""
-        if method is not None and one_of(method, "method", ("kalman", "dense")) == "dense":
+        """The state-space form for ``count`` points, or None if a factorisation is to serve."""
+        if method is not None and one_of(method, "method", _METHODS) != "kalman":
             return None
         tolerance = self.tolerance(noise)
         form = self.kernel.form(tolerance)
@@ -191,7 +192,7 @@ class IndependentNormal(GaussianProcess):
         return 0.0, 1.0
 
     def system(self, method: str | None, count: int, noise: float) -> System | None:
-        if method is not None and one_of(method, "method", ("kalman", "dense")) == "dense":
+        if method is not None and one_of(method, "method", _METHODS) != "kalman":
             return None
         start = functools.partial(_independent_start, self.kernel)
         laws = functools.partial(_independent_laws, self.kernel)

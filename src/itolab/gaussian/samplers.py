@@ -18,6 +18,8 @@ from itolab.expr import loops, ops
 from itolab.expr.nodes import INT, UNSIZED, symbol
 from itolab.expr.tensor import Tensor
 from itolab.gaussian.joint import factor_noise
+from itolab.gaussian.matrices import check_dense, check_stationary, covariance_factor, kernel_matrix
+from itolab.gaussian.spacing import even_gap
 from itolab.gaussian.system import System, packed
 
 if TYPE_CHECKING:
@@ -136,7 +138,7 @@ def prior_sampler(process: GaussianProcess, t: np.ndarray, method: str | None) -
     """An exact state-space form comes first, then circulant embedding, an approximate form and Cholesky."""
     if method is not None:
         one_of(method, "method", ("kalman", "circulant", "dense"))
-    kernel, mean, gap = process.kernel, process.offset(t), _even_gap(t)
+    kernel, mean, gap = process.kernel, process.offset(t), even_gap(t)
     variance = float(kernel.shared(t[:1], t[:1])[0])
     system = None if method == "circulant" else process.system(method, len(t), _PRIOR_TOLERANCE * variance)
     if method == "circulant" or (method is None and (system is None or system.error)):
@@ -144,7 +146,7 @@ def prior_sampler(process: GaussianProcess, t: np.ndarray, method: str | None) -
             from itolab.gaussian.circulant import embed
 
             if not kernel.is_trusted:
-                _check_stationary(kernel, t)
+                check_stationary(kernel, t)
             embedding = embed(
                 lambda lags: kernel.shared(t[:1] * 0, lags * gap), len(t), patient=method is not None
             )
@@ -159,33 +161,8 @@ def prior_sampler(process: GaussianProcess, t: np.ndarray, method: str | None) -
             )
     if system:
         return PriorSampler(system, t, gap, np.reshape(mean, (-1, 1)))
-    from itolab.gaussian.dense import check_dense, covariance_factor, kernel_matrix
-
     check_dense(len(t), 4)
     return FactorSampler(mean, *covariance_factor(kernel_matrix(kernel, t, t), t))
-
-
-def _even_gap(t: np.ndarray) -> float:
-    """The gap between times that are even to rounding, or 0."""
-    if len(t) < 2:
-        return 0.0
-    gap = float(t[-1] - t[0]) / (len(t) - 1)
-    rounding = min(4 * np.spacing(max(-t[0], t[-1])), 1e-6 * gap)
-    is_even = (
-        abs(t[1] - t[0] - gap) <= 2 * rounding
-        and np.abs(t - np.linspace(t[0], t[-1], len(t))).max() <= rounding
-    )
-    return gap if is_even else 0.0
-
-
-def _check_stationary(kernel: Any, t: np.ndarray) -> None:
-    few = t[np.linspace(0, len(t) - 1, 16).astype(int)]
-    values = kernel.shared(few[:, None], few)
-    if (
-        np.abs(values - kernel.shared(few[:, None] * 0, np.abs(few[:, None] - few))).max()
-        > 1e-8 * abs(values).max()
-    ):
-        raise ValueError("the kernel has stationary=True, but it does not depend on |s - t| alone")
 
 
 class PriorSampler:

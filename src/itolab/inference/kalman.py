@@ -13,7 +13,7 @@ from itolab.gaussian.filtering import Filter
 from itolab.gaussian.likelihood import KernelLikelihood, SDELikelihood, centred
 from itolab.gaussian.linear_sde import LinearSDE
 from itolab.gaussian.observations import Observations, no_observations, read_observations
-from itolab.gaussian.posterior import DensePosterior, KalmanPosterior
+from itolab.gaussian.posterior import FactoredPosterior, KalmanPosterior
 from itolab.gaussian.simulation import Draws
 from itolab.inference.diffusion import Diffusion
 from itolab.inference.distributions import normal_cdf
@@ -228,10 +228,12 @@ class ProcessLikelihood(_Gaussian):
             read_observations(sample.x[rows, 0], sample.t[rows], None, self._noise(point, rows))
             for rows in sample.series
         ]
+        for_fit = len(self.unknowns) > 0
         parts = [
-            KernelLikelihood(process, data, options.get("method"), options.get("threads")) for data in series
+            KernelLikelihood(process, data, options.get("method"), options.get("threads"), for_fit=for_fit)
+            for data in series
         ]
-        self.method = "dense" if self._system(process, series[0]) is None else "kalman"
+        self.method = max(parts, key=lambda part: len(part.data)).method
         self.forecast_points = 60 if self.method == "kalman" or len(sample) < 500 else 16
         return self.method, parts
 
@@ -243,17 +245,13 @@ class ProcessLikelihood(_Gaussian):
     def _posterior(self, point: np.ndarray, series: int, data: Observations | None = None) -> Any:
         process, data = self.model_at(point), self._data(point, series)
         system = self._system(process, data)
-        return DensePosterior(process, data) if system is None else KalmanPosterior(process, system, data)
+        if system is None:
+            return FactoredPosterior(process, data, self.study.options.get("method"))
+        return KalmanPosterior(process, system, data)
 
     def _scores(self, point: np.ndarray, series: int) -> np.ndarray:
         process, data = self.model_at(point), self._data(point, series)
-        if (system := self._system(process, data)) is not None:
-            return Filter(system, centred(process, data)).innovations()
-        from itolab.gaussian.dense import Dense
-
-        dense, scores = Dense(process.kernel, centred(process, data)), np.full(len(data), np.nan)
-        scores[dense.kept] = np.triu(dense.upper) @ dense.weights
-        return scores
+        return self.parts[series].solved(process, centred(process, data)).innovations()
 
     def doubts(self, point: np.ndarray) -> list[str]:
         values, noise = self.model_values(point), self._noise(point, slice(0)) if self.fits_noise else None

@@ -225,7 +225,7 @@ def loglik_gaussian(
     )
     likelihood: Any = likelihood_of(study)
     result = evaluated(likelihood, gradient)
-    for part in likelihood.parts if result.method == "dense" else ():
+    for part in likelihood.parts if result.method != "kalman" else ():
         part.determined()
     return result
 

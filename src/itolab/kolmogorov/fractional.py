@@ -19,6 +19,7 @@ from itolab.kolmogorov.families import Exponentiated
 from itolab.kolmogorov.forward import Found, Question
 from itolab.kolmogorov.starts import Start, bind_anywhere, bind_start
 from itolab.sde.linear import rates_at
+from itolab.sde.model import SDE
 from itolab.sde.problem import Problem
 from itolab.sde.schemes.exact import is_geometric, is_linear
 
@@ -91,6 +92,11 @@ def density_of_fractional(
 
 
 def stationary_of_fractional(model: Any, *, x0: Any = None) -> Density:
+    if not isinstance(model, SDE):
+        raise ValueError(
+            "the rough Bergomi model has no stationary law: the variance of log V grows without bound, and S wanders "
+            "too; use il.density at a given time"
+        )
     problem = bind_anywhere(*driven(model, x0, 0.0)[:2], (0.0, 1.0), "stationary")[0]
     slope, offset, square = _rates(problem) if _is_simple(problem) else (0, 0, 0)
     if slope >= 0:
@@ -98,6 +104,6 @@ def stationary_of_fractional(model: Any, *, x0: Any = None) -> Density:
             "with fractional noise, a stationary law is known only for the Ornstein-Uhlenbeck equation; "
             "use il.density at a late time"
         )
-    power = 2 * model.hurst
+    power = 2 * (model.hurst or 0)
     law = Normal(-offset / slope, square * math.gamma(power + 1) / (2 * (-slope) ** power))
     return Density(None, [law], problem.states, "exact", 0.0, model.describe(), dict(model.params), "normal")

@@ -12,8 +12,9 @@ import numpy as np
 
 from itolab.engine.program import Program
 from itolab.fractional.driven import driven, even_step
-from itolab.fractional.noise import Fill, from_zero
+from itolab.fractional.noise import Fill
 from itolab.fractional.pilot import choose_step
+from itolab.gaussian.spacing import from_zero
 from itolab.montecarlo.estimate import Estimate
 from itolab.montecarlo.expectation import Task, estimate, one_value_each
 from itolab.montecarlo.payoff import Question

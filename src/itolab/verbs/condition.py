@@ -13,7 +13,7 @@ from itolab.verbs.table import serve
 
 def condition(
     process: Process,
-    y: Any,
+    x: Any,
     t: ArrayLike | None = None,
     dt: float | None = None,
     *,
@@ -31,7 +31,7 @@ def condition(
     Parameters
     ----------
     process : a Gaussian process, a linear SDE, a `RandomFunction`, or an earlier result.
-    y : the values, or for several components a column each or a dict by name. NaN is a gap.
+    x : the values, or for several components a column each or a dict by name. NaN is a gap.
     t, dt : their times, in any order, or their even spacing. A pandas index will do.
     time_unit : what dates are counted in, from the earliest; ``"years"`` by default. The result takes dates too.
     noise : the standard deviation of the measurement error: one number, or one for each value or column.
@@ -40,7 +40,7 @@ def condition(
     x0, t0 : an SDE's start, as a state or a normal law at ``t0`` (0 by default), ``"stationary"`` or
         ``"diffuse"``. By default it is stationary if it can be. Exact values after time 0 make a bridge from
         the model's own ``x0``, if it has one.
-    method : ``"kalman"`` or ``"dense"``, to overrule the choice.
+    method : ``"kalman"``, ``"toeplitz"``, ``"recursive"`` or ``"dense"``, to overrule the choice.
     params : values that replace the model's, for this call.
     threads : the most to use; by default, every core.
 
@@ -51,11 +51,11 @@ def condition(
     >>> bridge.mean([0.25, 0.5]), bridge.var([0.25, 0.5])
     (array([0.5, 1. ]), array([0.1875, 0.25  ]))
     """
-    y, t, epoch = undated(y, t, dt, time_unit, process)
+    x, t, epoch = undated(x, t, dt, time_unit, process)
     result = serve(
         "condition",
         process,
-        y,
+        x,
         t=t,
         dt=dt,
         noise=noise,

@@ -42,7 +42,7 @@ def loglik(
     x0, t0 : an SDE's start, as a state or a normal law at ``t0`` (0 by default), ``"stationary"`` or
         ``"diffuse"``. By default it is stationary if it can be. Exact values of the whole state are
         conditional on the first.
-    method : as for `fit`; for a Gaussian process, ``"kalman"`` or ``"dense"``.
+    method : as for `fit`; for a Gaussian process, ``"kalman"``, ``"toeplitz"``, ``"recursive"`` or ``"dense"``.
     params : values that replace the model's, for this call.
     gradient : also find the result's ``gradient``, the derivative in each parameter and in the noise.
     exact, particles, rng : as for `fit`.
