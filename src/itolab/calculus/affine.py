@@ -6,12 +6,13 @@ from typing import NamedTuple
 import sympy
 from sympy import S, exp
 
-from itolab.calculus.algebra import Expr, collected, joined, reduced, reduced_terms, terms, uses
+from itolab.calculus.algebra import collected, joined, reduced, reduced_terms, terms
 from itolab.calculus.growth import is_affine
 from itolab.calculus.laws import Mean, expectation
 from itolab.calculus.linear import Integrator, linear_parts, solve_linear
 from itolab.calculus.matrices import blocks
 from itolab.calculus.system import NoClosedFormError, Row, System
+from itolab.calculus.trees import Expr, uses
 
 
 class Transform(NamedTuple):

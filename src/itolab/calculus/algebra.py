@@ -4,7 +4,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import sympy
 from sympy import Add, Mul, S, cos, exp, log, sin
@@ -12,9 +12,9 @@ from sympy.polys.fields import FracField
 
 from itolab.calculus import factoring
 from itolab.calculus.budget import within
+from itolab.calculus.trees import Expr, length, symbols_of, uses
 from itolab.expr.symbolic import to_number
 
-Expr: TypeAlias = Any
 Terms: TypeAlias = dict[Expr, Expr]
 """A sum, as the coefficient of each part that varies. The constant's part is 1."""
 
@@ -52,10 +52,6 @@ def plain(expr: Expr) -> Expr:
     return expr.xreplace({symbol: sympy.Symbol(symbol.name) for symbol in expr.atoms(sympy.Symbol)})
 
 
-def uses(expr: Expr, variables: Collection[Expr]) -> bool:
-    return not expr.free_symbols.isdisjoint(variables)
-
-
 def terms(expr: Expr, variables: Collection[Expr]) -> Terms:
     """Multiply out what depends on the variables, and leave the coefficients as they are.
 
@@ -63,10 +59,14 @@ def terms(expr: Expr, variables: Collection[Expr]) -> Terms:
     """
     if not uses(expr, variables):
         return {S.One: expr} if expr != 0 else {}
+    if expr.is_Symbol or (expr.is_Pow and expr.base.is_Symbol and expr.exp.is_Rational):
+        return {expr: S.One}
     if expr.is_Add:
         return _sum(pair for arg in expr.args for pair in terms(arg, variables).items())
     if expr.is_Mul:
-        return functools.reduce(_product, [terms(arg, variables) for arg in expr.args])
+        fixed = Mul(*[arg for arg in expr.args if not uses(arg, variables)])
+        varying = functools.reduce(_product, [terms(a, variables) for a in expr.args if uses(a, variables)])
+        return varying if fixed is S.One else {part: fixed * c for part, c in varying.items()}
     if isinstance(expr, sympy.sinh | sympy.cosh):
         return terms(expr.rewrite(exp, deep=False), variables)
     if isinstance(expr, exp):
@@ -133,6 +133,8 @@ def merged(product: Expr) -> Expr:
     for factor in Mul.make_args(product):
         base, exponent = factor.as_base_exp()
         exponents[base] += exponent
+    if len(exponents) == len(Mul.make_args(product)) and all(e.is_Rational for e in exponents.values()):
+        return product
     return Mul(
         *[base ** (sympy.expand_mul(e) if base is S.Exp1 else reduced(e)) for base, e in exponents.items()]
     )
@@ -196,19 +198,15 @@ def reduced_terms(expr: Expr, variables: Collection[Expr]) -> Terms:
 
 
 def shortest(*forms: Expr) -> Expr:
-    return min((form for form in forms if form is not None), key=_length)
-
-
-def _length(expr: Expr) -> int:
-    return sum(not (part.is_Number and part.is_negative) for part in sympy.preorder_traversal(expr))
+    return min((form for form in forms if form is not None), key=length)
 
 
 def readable(coefficient: Expr) -> Expr:
     """``mu - sigma²/2`` rather than ``(2 mu - sigma²)/2``."""
     short = reduced(coefficient)
-    if _length(short) > _WORTH_SIMPLIFYING:
+    if short.is_Atom or length(short) > _WORTH_SIMPLIFYING:
         return short
-    expanded = joined(terms(short, short.free_symbols))
+    expanded = joined(terms(short, symbols_of(short)))
     return shortest(expanded, merged(short), coefficient)
 
 
@@ -239,25 +237,26 @@ def with_common_factor(expr: Expr) -> Expr:
     """``a b + a c`` as ``a (b + c)``, if that is shorter."""
     if not expr.is_Add:
         return expr
-    return shortest(expr, around_functions(functools.partial(sympy.factor_terms, sign=False), expr))
+    return shortest(expr, factoring.pulled_out(expr))
 
 
 def tidy(expr: Expr, variables: Collection[Expr]) -> Expr:
     """The shortest of a few equal forms."""
-    if expr.is_Atom:
+    if expr.is_Atom or all(map(_is_plain_power, Mul.make_args(expr))):
         return expr
+    variables = symbols_of(expr).intersection(variables)
     summed = within(
         1.0,
         lambda: [with_common_factor(collected(e, variables)) for e in {expr: 0, simplified_inside(expr): 0}],
     )
     best = shortest(*summed or (), expr)
     is_plain = all(part.is_polynomial(*variables) for part in Add.make_args(best))
-    if is_plain or _length(best) > 4 * _WORTH_SIMPLIFYING:
+    if is_plain or length(best) > 4 * _WORTH_SIMPLIFYING:
         return best
     best = shortest(best, within(0.5, lambda: merged(reduced(best))))
     varying = [f for f in best.atoms(sympy.Function, sympy.Pow) if uses(f, variables)]
     is_rational = all(f.is_Pow and f.exp.is_Integer for f in varying)
-    if is_rational or len(varying) < 2 or _length(best) > _WORTH_SIMPLIFYING or best.has(sympy.Piecewise):
+    if is_rational or len(varying) < 2 or length(best) > _WORTH_SIMPLIFYING or best.has(sympy.Piecewise):
         return best
     if any(isinstance(f, _CIRCULAR) for f in varying):
         return shortest(best, within(0.5, lambda: sympy.trigsimp(best)))

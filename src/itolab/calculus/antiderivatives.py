@@ -8,9 +8,10 @@ import sympy
 from sympy import Mul, S, cos, exp, log, sin
 from sympy.core.function import AppliedUndef
 
-from itolab.calculus.algebra import NOT_FINITE, Expr, Terms, is_zero, joined, reduced, terms, uses
+from itolab.calculus.algebra import NOT_FINITE, Terms, is_zero, joined, reduced, terms
 from itolab.calculus.budget import within
 from itolab.calculus.probing import value
+from itolab.calculus.trees import Expr, uses
 
 _SEARCH_SECONDS = 1.0
 _MOST_PIECES = 4

@@ -1,5 +1,6 @@
 """A limit on processor time, because many of SymPy's searches have none."""
 
+import _thread
 import ctypes
 import threading
 import time
@@ -30,7 +31,7 @@ def within(seconds: float, work: Callable[[], _Result]) -> _Result | None:
 
     try:
         try:
-            threading.Thread(target=watch, daemon=True).start()
+            _thread.start_new_thread(watch, ())  # a Thread would wait for it to be scheduled
             return work()
         finally:
             with turn:

@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 from sympy import Add, S, exp
 
-from itolab.calculus.algebra import Expr, readable, reduced, with_common_factor
+from itolab.calculus.algebra import readable, reduced, with_common_factor
+from itolab.calculus.trees import Expr
 
 Modes: TypeAlias = dict[tuple[Expr, int], Expr]
 """The coefficient for each rate ``a``, in lowest terms, and power ``n``."""

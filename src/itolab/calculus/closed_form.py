@@ -8,7 +8,6 @@ from sympy import S
 
 from itolab.calculus.algebra import (
     NOT_FINITE,
-    Expr,
     around_functions,
     collected,
     is_zero,
@@ -16,7 +15,6 @@ from itolab.calculus.algebra import (
     reduced,
     shortest,
     tidy,
-    uses,
     with_common_factor,
 )
 from itolab.calculus.antiderivatives import slope
@@ -33,6 +31,7 @@ from itolab.calculus.rewriting import inside
 from itolab.calculus.solution import Solution
 from itolab.calculus.starts import Start, start_of
 from itolab.calculus.system import NoClosedFormError, Row, System
+from itolab.calculus.trees import Expr, uses
 from itolab.core.checks import positive_number, real_number
 from itolab.sde.model import SDE
 

@@ -6,12 +6,13 @@ import sympy
 from sympy import S
 from sympy.core.relational import Relational
 
-from itolab.calculus.algebra import Expr, reduced, terms, uses
+from itolab.calculus.algebra import reduced, terms
 from itolab.calculus.antiderivatives import slope
 from itolab.calculus.printing import Text
 from itolab.calculus.probing import close, number, points, value
 from itolab.calculus.reading import Reading, restricted
 from itolab.calculus.system import System
+from itolab.calculus.trees import Expr, derivative, uses, with_value
 
 _ADVICE = "use il.density or il.expect, which honour it"
 _KINKED = (sympy.Abs, sympy.Max, sympy.Min, sympy.sign, sympy.Heaviside, sympy.Piecewise)
@@ -46,10 +47,10 @@ def held_ends(system: System) -> list[tuple[Expr, int, Expr]]:
         ends = [(side, end) for side, end in declared if end is not None]
         # Under a root, a symbol that is known to be positive would show no need of a wall.
         signed = sympy.Dummy(real=True)
-        operands = [operand for entry in row.entries for operand in restricted(entry.xreplace({x: signed}))]
+        operands = [operand for entry in row.entries for operand in restricted(with_value(entry, x, signed))]
         ends += [end for operand in operands for end in _ends(operand, signed)]
         for side, end in dict.fromkeys(ends):
-            drift, *noise = (entry.subs(x, end) for entry in (row.drift, *row.noise))
+            drift, *noise = (with_value(entry, x, end) for entry in (row.drift, *row.noise))
             if any(entry.has(S.NaN, S.ComplexInfinity, S.Infinity, -S.Infinity) for entry in (drift, *noise)):
                 continue
             is_noisy = any(reduced(entry) != 0 for entry in noise)
@@ -60,13 +61,15 @@ def held_ends(system: System) -> list[tuple[Expr, int, Expr]]:
 
 def _ends(operand: Expr, x: Expr) -> list[tuple[int, Expr]]:
     """Where an operand that must stay positive changes its sign, if it is simple enough to tell."""
+    if operand == x:
+        return [(-1, S.Zero)]
     if not uses(operand, [x]) or not terms(operand, [x]).keys() <= {S.One, x, x**2}:
         return []
     ends = []
     for factor in sympy.Mul.make_args(reduced(operand)):
         if rate := slope(factor, x):
             end = reduced(x - factor / rate)
-            rise = reduced(operand.diff(x).subs(x, end))
+            rise = reduced(derivative(operand, x).subs(x, end))
             if rise.is_positive or rise.is_negative:
                 ends.append((-1 if rise.is_positive else 1, end))
     return ends

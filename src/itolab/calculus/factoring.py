@@ -12,6 +12,8 @@ from typing import Any, TypeAlias
 import sympy
 from sympy.polys.rings import PolyRing
 
+from itolab.calculus.trees import symbols_of
+
 _Powers: TypeAlias = dict[Any, int]
 """Of irreducible polynomials over the integers, each with a positive leading coefficient."""
 
@@ -21,22 +23,99 @@ class _NotRational(Exception):
 
 
 def factor(expr: Any) -> Any:
-    if not expr.free_symbols:
+    if not symbols_of(expr):
         return sympy.factor(expr)
-    ring = _ring(frozenset(expr.free_symbols))
-    roots, ratio = sympy.sift(sympy.Mul.make_args(expr), _is_root, binary=True)
+    number, parts = Fraction(1), []
     try:
-        number, powers = _factors(sympy.Mul(*ratio), ring)
+        for part in sympy.Mul.make_args(expr):
+            base, power = part.args if part.is_Pow else (part, sympy.S.One)
+            if base.is_Symbol and power.is_Rational:
+                parts.append(part)
+            elif power.is_Integer:
+                own, bases = _factors_of_base(base)
+                number *= own**power.p
+                parts += [each ** (times * power.p) for each, times in bases]
+            else:
+                raise _NotRational
     except (_NotRational, ZeroDivisionError):
         return sympy.factor(expr)
-    product = sympy.Mul(*roots, *[polynomial.as_expr() ** power for polynomial, power in powers.items()])
+    return _scaled(number, sympy.Mul(*parts))
+
+
+@functools.lru_cache(maxsize=4096)
+def _factors_of_base(base: Any) -> tuple[Fraction, list[tuple[Any, int]]]:
+    if base.is_Rational:
+        return Fraction(base.p, base.q), []
+    if not symbols_of(base):
+        raise _NotRational
+    number, powers = _factors(base, _ring(symbols_of(base)))
+    return number, [(polynomial.as_expr(), power) for polynomial, power in powers.items()]
+
+
+def _scaled(number: Fraction, product: Any) -> Any:
+    """SymPy would multiply a lone sum out."""
     if product.is_Add and abs(number) != 1:
         return sympy.Mul(sympy.Rational(number), product, evaluate=False)
     return sympy.Rational(number) * product
 
 
-def _is_root(expr: Any) -> bool:
-    return bool(expr.is_Pow and expr.base.is_Symbol and expr.exp.is_Rational and not expr.exp.is_Integer)
+def pulled_out(expr: Any) -> Any:
+    """With what the terms of each sum share in front of it. Functions are left as they are."""
+    if expr.is_Pow:
+        return expr.func(*map(pulled_out, expr.args))
+    if not (expr.is_Add or expr.is_Mul):
+        return expr
+    return _scaled(*_content(expr))
+
+
+@functools.lru_cache(maxsize=4096)
+def _content(expr: Any) -> tuple[Fraction, Any]:
+    """`pulled_out`, with its rational factor apart."""
+    if expr.is_Rational:
+        return Fraction(expr.p, expr.q), sympy.S.One
+    if expr.is_Pow and expr.exp.is_Integer:
+        number, rest = _content(expr.base)
+        return number**expr.exp.p, expr if rest is expr.base else rest**expr.exp
+    if not (expr.is_Add or expr.is_Mul):
+        return Fraction(1), pulled_out(expr)
+    numbers, rests = zip(*map(_content, expr.args), strict=True)
+    if expr.is_Mul:
+        is_same = all(rest is arg for rest, arg in zip(rests, expr.args, strict=True))
+        return math.prod(numbers, start=Fraction(1)), expr if is_same else sympy.Mul(*rests)
+    content = Fraction(math.gcd(*(x.numerator for x in numbers)), math.lcm(*(x.denominator for x in numbers)))
+    if any((x / content.numerator).denominator == 1 for x in numbers):
+        content = Fraction(content.numerator)  # x + y/2 stays
+    content *= -1 if max(numbers) < 0 else 1
+    parts = [_whole_powers(rest) for rest in rests]
+    shared = {
+        base: min((part[base] for part in parts), key=abs)
+        for base in parts[0]
+        if all(part.get(base, 0) * parts[0][base] > 0 for part in parts)
+    }
+    if not shared and content == 1 and all(map(_is_bare, expr.args, rests)):
+        return content, expr
+    common = sympy.Mul(*[base**power for base, power in shared.items()])
+    inverse = [base**-power for base, power in shared.items()]
+    terms = [
+        sympy.Mul(sympy.Rational(x / content), rest, *inverse) for x, rest in zip(numbers, rests, strict=True)
+    ]
+    return content, common * sympy.Add(*terms)
+
+
+def _is_bare(term: Any, rest: Any) -> bool:
+    """Whether nothing but its own number was taken out of a term."""
+    return bool(term.as_coeff_Mul(rational=True)[1] == rest)
+
+
+def _whole_powers(product: Any) -> _Powers:
+    """Of each base, or of its root: ``x^(3/2)`` is the cube of ``sqrt(x)``."""
+    powers = {}
+    for factor in sympy.Mul.make_args(product):
+        if factor.is_Pow and factor.exp.is_Rational:
+            powers[factor.base if factor.exp.q == 1 else sympy.root(factor.base, factor.exp.q)] = factor.exp.p
+        elif not factor.is_Number:
+            powers[factor] = 1
+    return powers
 
 
 @functools.lru_cache(maxsize=256)
@@ -104,18 +183,23 @@ def _split(polynomial: Any) -> _Powers:
 def _common_divisor(polynomials: list[Any]) -> Any:
     """Of some that share no number and no variable."""
     divisor, *others = polynomials
+    # A shared factor would be huge at this point, and would divide every value.
+    point = [pow(5, 41 + 3 * k * k, 2**61 - 1) for k in range(divisor.ring.ngens)]
+    if len(divisor) == 1 or 0 < math.gcd(*(_value(each, point) for each in polynomials)) < 2**32:
+        return divisor.ring.one
     for other in others:
         if len(divisor) > 1:
             divisor = divisor.gcd(other)
     return divisor.ring.one if len(divisor) == 1 else divisor * (1 if divisor.LC > 0 else -1)
 
 
+def _value(polynomial: Any, point: list[int]) -> int:
+    return sum(int(weight) * math.prod(map(pow, point, monomial)) for monomial, weight in polynomial.items())
+
+
 def _has_no_roots(*coefficients: Any) -> bool:
     """A quadratic's discriminant that is no square at one point is no square of a polynomial."""
     point = [101 + 37 * k * k for k in range(coefficients[0].ring.ngens)]
-    c, b, a = (
-        sum(int(weight) * math.prod(map(pow, point, monomial)) for monomial, weight in each.items())
-        for each in coefficients
-    )
+    c, b, a = (_value(each, point) for each in coefficients)
     discriminant = b * b - 4 * a * c
     return discriminant < 0 or math.isqrt(discriminant) ** 2 != discriminant

@@ -11,10 +11,11 @@ from collections.abc import Collection, Sequence
 import sympy
 from sympy import S, exp, log
 
-from itolab.calculus.algebra import Expr, joined, reduced_terms, simplified_inside, terms, uses
+from itolab.calculus.algebra import joined, reduced_terms, simplified_inside, terms
 from itolab.calculus.matrices import blocks
 from itolab.calculus.printing import Text
 from itolab.calculus.system import NoClosedFormError, Row, System
+from itolab.calculus.trees import Expr, uses
 
 _BOUNDED = (sympy.sin, sympy.cos, sympy.tanh, sympy.atan, sympy.erf, sympy.erfc, sympy.sign)
 

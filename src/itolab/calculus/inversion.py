@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import sympy
 from sympy import S, exp, log
 
-from itolab.calculus.algebra import Expr, merged, reduced, terms, uses
+from itolab.calculus.algebra import merged, reduced, terms
 from itolab.calculus.probing import value
+from itolab.calculus.trees import Expr, uses
 
 _QUARTER_TURN = sympy.pi / 2
 # Each function's inverse, and the open interval of the values that it takes.

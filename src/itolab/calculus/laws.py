@@ -7,9 +7,10 @@ from typing import Any
 import sympy
 from sympy import S, exp
 
-from itolab.calculus.algebra import Expr, exact, is_zero, reduced, simplified_inside, terms
+from itolab.calculus.algebra import exact, is_zero, reduced, simplified_inside, terms
 from itolab.calculus.antiderivatives import antiderivative, power_and_rate, slope
 from itolab.calculus.system import Row, System
+from itolab.calculus.trees import Expr
 from itolab.core.errors import filtered
 
 STANDARD = {"normal": "normal(0, 1)", "uniform": "uniform(0, 1)", "exponential": "exponential(1)"}

@@ -11,7 +11,7 @@ from typing import Any
 import sympy
 from sympy import S
 
-from itolab.calculus.algebra import Expr, exact, fresh, plain, reduced, tidy, uses
+from itolab.calculus.algebra import exact, fresh, plain, reduced, tidy
 from itolab.calculus.antiderivatives import oriented
 from itolab.calculus.edges import refuse_boundary, smooth
 from itolab.calculus.printing import Derived, Text
@@ -20,6 +20,7 @@ from itolab.calculus.reduction import common_shape, straightened
 from itolab.calculus.rewriting import Change, as_model, changed, inside
 from itolab.calculus.starts import start_of
 from itolab.calculus.system import NoClosedFormError, Row, System
+from itolab.calculus.trees import Expr, uses
 from itolab.sde.model import SDE
 
 _MOTION = re.compile(r"\b([WB]\d*)(?:_t)?\b")
@@ -311,7 +312,9 @@ def _unit_noise_maps(reading: Reading, x0: Any) -> dict[Expr, Expr]:
         if shape is None or uses(shape, set(system.rows) - {x}):
             shape = sympy.sqrt(tidy(system.covariation(noise, noise), [x]))
         scales = [reduced(g / shape) for g in noise if g != 0]
-        size = tidy(sympy.sqrt(tidy(system.covariation(*[[g / shape for g in noise]] * 2), [x])), [x])
+        size = tidy(
+            sympy.sqrt(tidy(system.covariation(*[[g if g == 0 else g / shape for g in noise]] * 2), [x])), [x]
+        )
         size = scales[0] if len(scales) == 1 else size
         if others := [y.name for y in system.states if y != x and uses(shape * size, [y])]:
             raise ValueError(
@@ -319,7 +322,7 @@ def _unit_noise_maps(reading: Reading, x0: Any) -> dict[Expr, Expr]:
                 "to depend on that component alone"
             )
         known = {x: start[x].evalf(40)} if start[x].is_number else {}
-        point, h = next(inside(system, [x, 1 / shape], known), None), straightened(shape, x)
+        point, h = next(inside(system.behind(x), [x, 1 / shape], known), None), straightened(shape, x)
         if h is None or point is None:
             raise NoClosedFormError(f"no formula was found for the integral of {Text()(1 / shape)} over {x}")
         name = _new_name("" if len(system.states) == 1 else str(k + 1), system.names)

@@ -9,7 +9,6 @@ from sympy import Matrix, S, exp
 
 from itolab.calculus.algebra import (
     NOT_FINITE,
-    Expr,
     Terms,
     collected,
     fresh,
@@ -21,7 +20,6 @@ from itolab.calculus.algebra import (
     shortest,
     terms,
     tidy,
-    uses,
     with_common_factor,
 )
 from itolab.calculus.antiderivatives import antiderivative, oriented, piecewise_integral
@@ -29,6 +27,7 @@ from itolab.calculus.matrices import exponential
 from itolab.calculus.printing import Text
 from itolab.calculus.probing import number, points
 from itolab.calculus.system import NoClosedFormError, Row, System
+from itolab.calculus.trees import Expr, uses
 
 
 class Integrator:

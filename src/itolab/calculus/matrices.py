@@ -8,9 +8,10 @@ import sympy
 from sympy import S, exp, sin
 from sympy.utilities.iterables import strongly_connected_components
 
-from itolab.calculus.algebra import Expr, is_zero, joined, reduced, reduced_terms, shortest
+from itolab.calculus.algebra import is_zero, joined, reduced, reduced_terms, shortest
 from itolab.calculus.antiderivatives import antiderivative
 from itolab.calculus.system import NoClosedFormError
+from itolab.calculus.trees import Expr
 
 _Key = TypeVar("_Key", bound=Hashable)
 _TIME, _EARLIER = sympy.Dummy("tau", real=True), sympy.Dummy("s", real=True)

@@ -9,13 +9,14 @@ import sympy
 from sympy import S
 
 from itolab.calculus.affine import Transform, transform
-from itolab.calculus.algebra import Expr, Terms, merged, reduced, reduced_terms, terms
+from itolab.calculus.algebra import Terms, merged, reduced, reduced_terms, terms
 from itolab.calculus.growth import Growth, degree
 from itolab.calculus.laws import Mean, expectation, mean_rate
 from itolab.calculus.odes import LinearODEs
 from itolab.calculus.printing import Text
 from itolab.calculus.starts import Start
 from itolab.calculus.system import NoClosedFormError, Row, System
+from itolab.calculus.trees import Expr
 
 _MOST_UNKNOWNS = 5000
 _MOST_WAVES = 40

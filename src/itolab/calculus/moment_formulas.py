@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from numbers import Number
 from typing import Any
 
+import mpmath  # type: ignore[import-untyped]
 import numpy as np
 import sympy
 from sympy import S
 
-from itolab.calculus.algebra import Expr, collected, exact, fresh, plain, shortest, with_common_factor
+from itolab.calculus.algebra import collected, exact, fresh, plain, shortest, with_common_factor
 from itolab.calculus.budget import within
 from itolab.calculus.edges import first_stretch, poles, refuse_boundary, refuse_held_ends
 from itolab.calculus.lemma import read_functions
@@ -22,6 +23,7 @@ from itolab.calculus.printing import Derived, Text
 from itolab.calculus.reading import checked_model
 from itolab.calculus.starts import Start, start_of
 from itolab.calculus.system import NoClosedFormError, System
+from itolab.calculus.trees import Expr
 from itolab.core.checks import positive_integer, positive_number, real_array, real_number
 from itolab.core.summary import model_facts
 from itolab.sde.model import SDE
@@ -353,8 +355,6 @@ class Moments(Derived):
 
 def _precisely(formula: Expr, t: Expr, times: np.ndarray) -> np.ndarray:
     """With many digits, since the terms of a closed form may nearly cancel."""
-    import mpmath  # type: ignore[import-untyped]
-
     require_values([formula], [t])
     function = as_function([t], [formula], "mpmath")
     with mpmath.workdps(17 if formula.has(sympy.Integral) else _DIGITS):

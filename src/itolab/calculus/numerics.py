@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 from sympy.core.function import AppliedUndef
 
-from itolab.calculus.algebra import Expr
+from itolab.calculus.trees import Expr
 from itolab.sde.parameters import own_spelling
 
 

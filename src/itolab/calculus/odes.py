@@ -8,13 +8,14 @@ import numpy as np
 import sympy
 from sympy import S
 
-from itolab.calculus.algebra import Expr, Terms, reduced, uses
+from itolab.calculus.algebra import Terms, reduced
 from itolab.calculus.antiderivatives import slope
 from itolab.calculus.cascades import CONSTANT, Modes, driven, written
 from itolab.calculus.linear import Integrator, solve_linear
 from itolab.calculus.matrices import blocks
 from itolab.calculus.numerics import as_function, require_values
 from itolab.calculus.system import System
+from itolab.calculus.trees import Expr, uses
 
 _DENSE = 150
 _BATCH_VALUES = 2**20

@@ -9,14 +9,16 @@ from typing import Any
 import sympy
 from sympy import Add, Derivative, S
 
-from itolab.calculus.algebra import Expr, exactly, fresh, plain, tidy, uses
+from itolab.calculus.algebra import exactly, fresh, plain, tidy
 from itolab.calculus.edges import held_ends
+from itolab.calculus.factoring import pulled_out
 from itolab.calculus.laws import Mean, mean_rate
 from itolab.calculus.lemma import read_functions
 from itolab.calculus.printing import Derived, Text
 from itolab.calculus.probing import points, value
 from itolab.calculus.reading import Reading, checked_model
 from itolab.calculus.system import System
+from itolab.calculus.trees import Expr, uses
 from itolab.expr.symbolic import to_sympy
 from itolab.expr.text import parse_expression
 from itolab.sde.model import SDE
@@ -170,7 +172,7 @@ def fokker_planck(model: SDE | str, *, x0: Any = None) -> PDE:
     p = sympy.Function(fresh("p", system.names))(system.t, *system.states)
 
     def derivative(coefficient: Expr, *variables: Expr) -> Expr:
-        constant, varying = sympy.factor_terms(coefficient).as_independent(*variables, as_Add=False)
+        constant, varying = pulled_out(coefficient).as_independent(*variables, as_Add=False)
         return constant * Derivative(varying * p, *variables)
 
     spread, rhs = _spread(system), S.Zero
@@ -197,7 +199,8 @@ def fokker_planck(model: SDE | str, *, x0: Any = None) -> PDE:
 def _spread(system: System) -> dict[tuple[Expr, Expr], Expr]:
     """The entries of ``G C Gᵀ`` on and above the diagonal that are not zero."""
     states, rows = system.states, system.rows
-    pairs = [(x, y) for k, x in enumerate(states) for y in states[k:]]
+    partners = {x: system.partners(rows[x].noise) for x in states}
+    pairs = [(x, y) for k, x in enumerate(states) for y in states[k:] if y in partners[x]]
     rates = {
         (x, y): tidy(system.covariation(rows[x].noise, rows[y].noise), system.variables) for x, y in pairs
     }
@@ -236,7 +239,8 @@ def _arrivals(system: System, number: int, p: Expr) -> Expr:
 def _walls(reading: Reading) -> list[_Wall]:
     """The model's boundary, and the ends of its domain that reflect."""
     system, walls = reading.system, list[_Wall](reading.walls())
-    if motions := [w for x in system.states for w in system.noises if w in system.needs(x)]:
+    needed = set().union(*map(system.needs, system.states))
+    if motions := [w for w in system.noises if w in needed]:
         raise ValueError(
             f"the coefficients depend on {motions[0]} itself, so the state is not Markov; "
             f"make it a state, with an equation such as dZ = d{motions[0]}"

@@ -9,9 +9,10 @@ from sympy.core.function import AppliedUndef
 from sympy.printing.latex import LatexPrinter
 from sympy.printing.str import StrPrinter
 
-from itolab.calculus.algebra import Expr, plain
+from itolab.calculus.algebra import plain
 from itolab.calculus.laws import STANDARD
 from itolab.calculus.system import Row, System
+from itolab.calculus.trees import Expr
 from itolab.core.summary import Summarised
 
 _SPELLINGS = {"Abs": "abs", "loggamma": "lgamma", "ceiling": "ceil", "Mod": "mod", "Heaviside": "heaviside"}
@@ -74,18 +75,18 @@ class Notation:
         return text or "0"
 
     def row(self, row: Row, system: System, *, stratonovich: bool = False) -> str:
-        noises = [self.d(w) for w in system.noises]
-        differentials = [self.d(system.t), *noises, *(self.d(source.counter) for source in system.sources)]
-        return self.sum_of(zip(row.entries, differentials, strict=True), noises if stratonovich else ())
+        drivers = [system.t, *system.noises, *(source.counter for source in system.sources)]
+        pairs = [(entry, self.d(x)) for entry, x in zip(row.entries, drivers, strict=True) if entry != 0]
+        return self.sum_of(
+            pairs, [self.d(w) for w, g in zip(system.noises, row.noise, strict=True) if g != 0] * stratonovich
+        )
 
     def correlations(self, system: System, used: Sequence[Expr]) -> list[str]:
-        numbered = [(k, w) for k, w in enumerate(system.noises) if w in used]
-        times = r"\, " if self.is_latex else "*"
+        w, times = system.noises, r"\, " if self.is_latex else "*"
         return [
-            f"{self.d(v)}{times}{self.d(w)} = {self.sum_of([(system.correlation[j, k], self.d(system.t))])}"
-            for j, v in numbered
-            for k, w in numbered
-            if j < k and system.correlation[j, k] != 0
+            f"{self.d(w[j])}{times}{self.d(w[k])} = {self.sum_of([(rho, self.d(system.t))])}"
+            for (j, k), rho in sorted(system.correlation.todok().items())
+            if j < k and w[j] in used and w[k] in used
         ]
 
     def words(self, text: str) -> str:

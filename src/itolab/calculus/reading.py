@@ -13,14 +13,15 @@ from sympy import S
 from sympy.core.function import UndefinedFunction
 from sympy.utilities.lambdify import implemented_function
 
-from itolab.calculus.algebra import NOT_FINITE, Expr, exact, exactly, fresh
+from itolab.calculus.algebra import NOT_FINITE, exact, exactly, fresh
 from itolab.calculus.graphs import check_size, is_opaque, written_out
 from itolab.calculus.laws import standardised
 from itolab.calculus.pathwise import takes_time
 from itolab.calculus.system import Row, Source, System
+from itolab.calculus.trees import Expr
 from itolab.core.density import Density
 from itolab.core.errors import did_you_mean
-from itolab.expr.nodes import FLOAT, Node, symbol
+from itolab.expr.nodes import FLOAT, Node, is_constant, symbol
 from itolab.expr.symbolic import to_sympy
 from itolab.expr.tensor import UNROLLED_SIZE, Tensor
 from itolab.expr.text import canonical, parse_expression
@@ -175,6 +176,8 @@ class Reading(Reader):
         return root
 
     def _expression(self, node: Node, label: str, more: Mapping[str, Expr] | None = None) -> Expr:
+        if is_constant(node, 0):
+            return S.Zero
         node = self._named_curves(self._bound(substitute([node], self.curves)[0]), label)
         numbers = {s.attr: self.arguments.values.get(s.attr) for s in symbols_in([node])}
         names = {name: exact(x) for name, x in numbers.items() if x is not None} | self.symbols
@@ -255,10 +258,8 @@ class Reading(Reader):
         return expr
 
     def _correlation(self) -> Expr:
-        matrix, pairs = (
-            sympy.eye(len(self.noises)),
-            self.given.system.correlations if self.given.system else {},
-        )
+        matrix = sympy.eye(len(self.noises))
+        pairs = self.given.system.correlations if self.given.system else {}
         if self.given.corr is not None or not any(
             name.attr in self.trial for name in symbols_in(pairs.values())
         ):

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import sympy
 from sympy import S, exp
 
-from itolab.calculus.algebra import Expr, joined, merged, reduced, shortest, terms, tidy, uses
+from itolab.calculus.algebra import joined, merged, reduced, shortest, terms, tidy
 from itolab.calculus.antiderivatives import antiderivative, oriented
 from itolab.calculus.budget import within
 from itolab.calculus.probing import Point, close, is_constant, value
 from itolab.calculus.system import Row, System
+from itolab.calculus.trees import Expr, uses
 
 
 class Reduction(NamedTuple):

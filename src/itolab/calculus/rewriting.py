@@ -8,12 +8,13 @@ import sympy
 from sympy import S
 from sympy.core.function import AppliedUndef
 
-from itolab.calculus.algebra import Expr, fresh, merged, plain, reduced, tidy, uses
+from itolab.calculus.algebra import fresh, merged, plain, reduced, tidy
 from itolab.calculus.antiderivatives import slope
 from itolab.calculus.inversion import invert, is_relative
 from itolab.calculus.printing import Text
 from itolab.calculus.probing import Point, close, holds, number, points, value
 from itolab.calculus.system import NoClosedFormError, Source, System
+from itolab.calculus.trees import Expr, uses
 from itolab.sde.jumps import Jumps
 from itolab.sde.model import SDE
 
@@ -30,7 +31,10 @@ class Change(NamedTuple):
 
 def inside(system: System, formulas: Sequence[Expr], known: Mapping[Expr, Expr]) -> Iterator[Point]:
     """Points of the model's domain, where the formulas and the equations behind them have values."""
-    entries = [*formulas, *(e for x in system.upstream(formulas) for e in system.rows[x].entries)]
+    entries = [
+        *formulas,
+        *(e for x in system.upstream(formulas) for e in system.rows[x].entries if e is not S.Zero),
+    ]
     room = [
         side * (x - end)
         for x, ends in system.bounds.items()

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import sympy
 
-from itolab.calculus.algebra import NOT_FINITE, Expr, exact, fresh, plain, uses
+from itolab.calculus.algebra import NOT_FINITE, exact, fresh, plain
 from itolab.calculus.numerics import as_function, given_values, require_values
 from itolab.calculus.pathwise import WEIGHTS, running_sum
 from itolab.calculus.printing import Derived
 from itolab.calculus.starts import Start
 from itolab.calculus.system import System
+from itolab.calculus.trees import Expr, uses
 from itolab.core.checks import real_array
 from itolab.core.paths import Paths
 from itolab.core.summary import model_facts

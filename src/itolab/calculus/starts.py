@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from itolab.calculus.algebra import Expr, exact, fresh, uses
+from itolab.calculus.algebra import exact, fresh
 from itolab.calculus.laws import standardised
 from itolab.calculus.printing import Text
 from itolab.calculus.reading import Reading, restricted
+from itolab.calculus.trees import Expr, uses
 from itolab.core.checks import real_number
 from itolab.core.density import Density
 from itolab.core.laws import MultivariateNormal, Normal

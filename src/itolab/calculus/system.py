@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import sympy
-from sympy import Add, S
+from sympy import Add, Mul, S
 
-from itolab.calculus.algebra import Expr, uses
+from itolab.calculus.trees import Expr, derivative, symbols_of
 
 _NO_CORRELATION = sympy.ImmutableMatrix(0, 0, [])
 
@@ -32,10 +33,11 @@ class Row(NamedTuple):
 
     @property
     def symbols(self) -> set[Expr]:
-        return set().union(*(entry.free_symbols for entry in self.entries))
+        return set().union(*[symbols_of(entry) for entry in self.entries if entry is not S.Zero])
 
     def map(self, function: Callable[[Expr], Expr]) -> Row:
-        return Row(function(self.drift), tuple(map(function, self.noise)), tuple(map(function, self.jumps)))
+        """Zeros stay, and most of a large model's entries are."""
+        return self.like([entry if entry is S.Zero else function(entry) for entry in self.entries])
 
     def at(self, values: Mapping[Expr, Expr]) -> Row:
         return self.map(lambda entry: entry.xreplace(values))
@@ -67,13 +69,13 @@ class System:
     sources: tuple[Source, ...] = ()
     bounds: Mapping[Expr, tuple[Expr, ...]] = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def variables(self) -> list[Expr]:
         return [self.t, *self.rows, *(z for source in self.sources for z in source.laws)]
 
-    @property
+    @functools.cached_property
     def symbols(self) -> set[Expr]:
-        formulas = [self.correlation, *(source.rate for source in self.sources)]
+        formulas = [*self.correlation.values(), *(source.rate for source in self.sources)]
         formulas += [end for ends in self.bounds.values() for end in ends if end is not None]
         found = [*(row.symbols for row in self.rows.values()), *(f.free_symbols for f in formulas)]
         return set(self.variables).union(*found)
@@ -93,9 +95,10 @@ class System:
 
     def with_rows(self, rows: Mapping[Expr, Row], states: Iterable[Expr] | None = None) -> System:
         """Other equations, on the same noises and jumps."""
+        still = self.still
         motions = {
-            w: self.still._replace(noise=tuple(S(int(w == other)) for other in self.noises))
-            for w in self.noises
+            w: still._replace(noise=(*still.noise[:k], S.One, *still.noise[k + 1 :]))
+            for k, w in enumerate(self.noises)
         }
         states = tuple(rows if states is None else states)
         return dataclasses.replace(self, states=states, rows={**rows, **motions})
@@ -129,30 +132,66 @@ class System:
                 pending += self.needs(x)
         return [x for x in self.rows if x in found]
 
+    def behind(self, x: Expr) -> System:
+        """The equation of one state, and those that it depends on."""
+        rows = {y: self.rows[y] for y in self.upstream([x])}
+        bounds = {y: ends for y, ends in self.bounds.items() if y in rows}
+        return dataclasses.replace(self, states=(x,), rows=rows, bounds=bounds)
+
     def covariation(self, a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
         """The rate at which two sums of Brownian terms covary."""
-        left, right = ([(k, g) for k, g in enumerate(noise) if g != 0] for noise in (a, b))
-        return Add(*[g * h * self.correlation[j, k] for j, g in left for k, h in right])
+        links = ((g, b[k], rho) for j, g in enumerate(a) if g is not S.Zero for k, rho in self._links[j])
+        return Add(*[Mul(g, h, rho) for g, h, rho in links if h is not S.Zero])
+
+    @functools.cached_property
+    def _links(self) -> list[list[tuple[int, Expr]]]:
+        """For each noise, those that it is correlated with, and by how much."""
+        links: list[list[tuple[int, Expr]]] = [[] for _ in self.noises]
+        for (j, k), rho in self.correlation.todok().items():
+            links[j].append((k, rho))
+        return links
+
+    @functools.cached_property
+    def _driven(self) -> list[list[Expr]]:
+        """For each noise, the variables that it drives."""
+        return [
+            [x for x, r in self.rows.items() if r.noise[k] is not S.Zero] for k in range(len(self.noises))
+        ]
 
     def differential(self, f: Expr) -> Row:
         """Itô's lemma."""
-        rows = {x: row for x, row in self.rows.items() if x in f.free_symbols}
-        slopes = {x: f.diff(x) for x in rows}
+        rows = {x: self.rows[x] for x in symbols_of(f) if x in self.rows}
+        slopes = {x: derivative(f, x) for x in rows}
         bends = [
-            slopes[x].diff(y) * rate / 2
+            derivative(slopes[x], y) * self.covariation(rows[x].noise, rows[y].noise) / 2
             for x in rows
-            for y in rows
-            if (rate := self.covariation(rows[x].noise, rows[y].noise)) != 0 and uses(slopes[x], [y])
+            for y in self.partners(rows[x].noise) & symbols_of(slopes[x])
         ]
-        drift = Add(f.diff(self.t), *[slopes[x] * row.drift for x, row in rows.items()], *bends)
-        noise = [Add(*[slopes[x] * row.noise[k] for x, row in rows.items()]) for k in range(len(self.noises))]
+        drift = Add(derivative(f, self.t), *[slopes[x] * row.drift for x, row in rows.items()], *bends)
+        noise = [
+            Add(*[slopes[x] * rows[x].noise[k] for x in driven if x in rows])
+            for k, driven in enumerate(self._driven)
+        ]
         jumps = [
             f.subs({x: x + row.jumps[k] for x, row in rows.items()}, simultaneous=True) - f
             for k in range(len(self.sources))
         ]
         return Row(drift, tuple(noise), tuple(jumps))
 
+    def partners(self, noise: Sequence[Expr]) -> set[Expr]:
+        """The variables that may covary with these Brownian terms."""
+        return {
+            x
+            for j, g in enumerate(noise)
+            if g is not S.Zero
+            for k, _ in self._links[j]
+            for x in self._driven[k]
+        }
+
     def correction(self, noise: Sequence[Expr]) -> Expr:
         """What the drift gains when these Stratonovich terms are written as Itô's."""
-        pairs = [(x, [g.diff(x) for g in noise]) for x in self.rows if any(uses(g, [x]) for g in noise)]
+        pairs = [
+            (x, [g if g is S.Zero else derivative(g, x) for g in noise])
+            for x in self.partners(noise) & set().union(*map(symbols_of, noise))
+        ]
         return Add(*[self.covariation(slopes, self.rows[x].noise) for x, slopes in pairs]) / 2

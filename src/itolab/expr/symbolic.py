@@ -53,12 +53,18 @@ _COMPOSITES: dict[str, tuple[Callable[..., Any], str, bool]] = {
     "atan2": (sympy.atan2, "lt", True),
     "hypot": (lambda x, y: sympy.sqrt(x**2 + y**2), "add", True),
 }
+_ALGEBRAIC = frozenset(
+    {"symbol", "const", "add", "sub", "mul", "div", "neg", "fma", "pow", "sqrt", "exp", "log"}
+)
+"""No composite is made of these alone."""
 
 
 def _composites(root: Node) -> dict[Node, tuple[Callable[..., Any], tuple[Node, ...]]]:
     """Nodes are interned, so a composite is found by building it again from likely arguments."""
     nodes = ordered([root])
     present, found = set(nodes), {}
+    if all(node.op in _ALGEBRAIC for node in nodes):
+        return {}
     for node in nodes:
         if not all(arg.kind is FLOAT and arg.size is None for arg in node.args):
             continue
