@@ -199,6 +199,13 @@ class Diffusion:
         used = _symbols_of(self.equation.stated.diffusion.parts)
         return np.array([node in used for node in self.symbols], bool)
 
+    @property
+    def noise_scales(self) -> tuple[int, ...]:
+        """The positive unknowns that stand in the diffusion alone."""
+        drift, unknowns = _symbols_of(self.equation.stated.drift.parts), self.unknowns
+        is_scale = self.in_noise & (unknowns.lower == 0) & np.isinf(unknowns.upper)
+        return tuple(k for k, node in enumerate(self.symbols) if is_scale[k] and node not in drift)
+
     @cached_property
     def is_whole(self) -> bool:
         """Whether the columns are all the states."""

@@ -8,6 +8,7 @@ import numpy as np
 from itolab.inference.estimation import Objective
 from itolab.inference.likelihood import Optimum
 from itolab.inference.optimiser import Peak, climb_holding, survey
+from itolab.inference.unknowns import Unknowns
 
 _FAR = 9.0
 """A factor of e⁹ from the estimate, or from its usual size, is as good as the end of the range."""
@@ -63,6 +64,13 @@ def wald(objective: Objective, optimum: Optimum, z: float, numbers: Iterable[int
     return np.column_stack(
         [np.maximum(optimum.point - reach, unknowns.lower), np.minimum(optimum.point + reach, unknowns.upper)]
     )
+
+
+def with_faint_noise(ends: np.ndarray, unknowns: Unknowns, optimum: Optimum, z: float) -> np.ndarray:
+    """At least as wide as a widened covariance says. A profile follows only the likeliest size of the noise."""
+    reach, point = z * np.sqrt(optimum.covariance.diagonal()), optimum.point
+    lower = np.fmin(ends[:, 0], np.maximum(point - reach, unknowns.lower))
+    return np.column_stack([lower, np.fmax(ends[:, 1], np.minimum(point + reach, unknowns.upper))])
 
 
 def profile(objective: Objective, optimum: Optimum, z: float, numbers: Iterable[int]) -> np.ndarray:

@@ -18,7 +18,7 @@ from itolab.gaussian.simulation import Draws
 from itolab.inference.diffusion import Diffusion
 from itolab.inference.distributions import normal_cdf
 from itolab.inference.drawing import measured
-from itolab.inference.likelihood import Likelihood, Starts, Study, with_noise
+from itolab.inference.likelihood import Likelihood, Starts, Study, numbers_of, with_noise
 from itolab.inference.sample import Sample
 from itolab.inference.starts import exact_starts, hidden_starts, sample_scales
 from itolab.inference.unknowns import Unknowns
@@ -136,6 +136,10 @@ class LinearLikelihood(_Gaussian):
         if self._is_exact:
             study.sample.check_distinct_times()
 
+    @property
+    def noise_scales(self) -> tuple[int, ...]:
+        return () if self._is_exact and self.diffusion.is_whole else self.diffusion.noise_scales
+
     def _build(self, point: np.ndarray, sample: Sample) -> tuple[Any, list[Any]]:
         options, model = self.study.options, self.model_at(point)
         seen = (
@@ -221,6 +225,11 @@ class ProcessLikelihood(_Gaussian):
         self.unknowns = with_noise(study, Unknowns.of(free, ranges))
         if not self.fits_noise and sample.noise is None and not np.any(process.white(sample.t[:1])):
             sample.check_distinct_times()
+
+    @property
+    def noise_scales(self) -> tuple[int, ...]:
+        is_sigma = np.array([_stem(name) == "sigma" for name in self.unknowns.labels], bool)
+        return numbers_of(is_sigma & (self.unknowns.lower == 0))
 
     def _build(self, point: np.ndarray, sample: Sample) -> tuple[Any, list[Any]]:
         options, process = self.study.options, self.model_at(point)

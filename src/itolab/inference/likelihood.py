@@ -26,6 +26,7 @@ class Optimum:
     covariance : has zero rows for parameters on a bound. It is the diagonal alone if it is one-dimensional.
     on_bound, unidentified : the numbers of the parameters that are so.
     error : the Monte Carlo error of the value, if it is simulated.
+    is_widened : whether the covariance is averaged over the sizes of a faint noise. It then has a row for that too.
     """
 
     point: np.ndarray
@@ -34,6 +35,7 @@ class Optimum:
     on_bound: tuple[int, ...] = ()
     unidentified: tuple[int, ...] = ()
     error: float = 0.0
+    is_widened: bool = False
 
     @property
     def stderr(self) -> np.ndarray:
@@ -161,6 +163,11 @@ class Likelihood:
     def doubts(self, point: np.ndarray) -> list[str]:
         """Reasons to distrust an estimate at this point."""
         return []
+
+    @property
+    def noise_scales(self) -> tuple[int, ...]:
+        """The unknowns that scale a noise of the model's which the data show only in a mixture with others."""
+        return ()
 
     def covariance(self, optimum: Optimum) -> np.ndarray:
         """Of the estimate. For a true likelihood, that is the inverse of the information."""

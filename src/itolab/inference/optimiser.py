@@ -127,6 +127,18 @@ def climb(
     return Peak(u, value, curvature, False)
 
 
+def restricted(function: Function, u: np.ndarray, is_free: np.ndarray) -> Function:
+    """Of the free coordinates alone, with the others as in ``u``."""
+
+    def of_free(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        whole = np.tile(u, (len(points), 1))
+        whole[:, is_free] = points
+        values, slopes = function(whole)
+        return values, slopes[:, is_free]
+
+    return of_free
+
+
 def climb_holding(
     function: Function,
     u: np.ndarray,
@@ -137,23 +149,16 @@ def climb_holding(
 ) -> Peak:
     """The maximum with one coordinate held, from a peak at ``u``. The result has all the coordinates."""
     rest = np.arange(len(u)) != number
-
-    def whole(points: np.ndarray) -> np.ndarray:
-        return np.insert(points, number, at, axis=-1)
-
-    def restricted(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, slopes = function(whole(points))
-        return values, slopes[:, rest]
-
+    held = restricted(function, np.where(rest, u, at), rest)
     own, first = curvature[rest][:, rest], u[rest]
     if rest.any():
         own = positive_part(own)
         follows = first + bounded_step(own, curvature[rest, number] * (u[number] - at), _WIDEST)
         # After a short move the curvature can be trusted to say where the others go.
         is_near = abs(u[number] - at) < 0.3
-        values = [0.0, 0.0] if is_near else restricted(np.array([first, follows]))[0]
+        values = [0.0, 0.0] if is_near else held(np.array([first, follows]))[0]
         first = follows if np.isfinite(values[1]) and not values[0] > values[1] else first
-    peak = climb(restricted, first, own, tolerance)
+    peak = climb(held, first, own, tolerance)
     if not np.isfinite(peak.value):
-        peak = climb(restricted, u[rest], own, tolerance)
-    return Peak(whole(peak.u), peak.value, curvature, peak.converged)
+        peak = climb(held, u[rest], own, tolerance)
+    return Peak(np.insert(peak.u, number, at), peak.value, curvature, peak.converged)

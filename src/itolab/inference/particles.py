@@ -182,6 +182,10 @@ class ParticleLikelihood(Likelihood):
         values = super().model_values(points)
         return {name: values[name] for name in values if name not in self.opening.unknowns.shapes}
 
+    @property
+    def noise_scales(self) -> tuple[int, ...]:
+        return () if self.design.noise is None and self.diffusion.is_whole else self.diffusion.noise_scales
+
     def pins_at(self, origin: float | None) -> bool:
         """Whether a start at this time leaves the first values to be taken as they are."""
         return origin is None or (self.design.noise is None and origin == self.sample.t[0])
@@ -306,7 +310,7 @@ class ParticleLikelihood(Likelihood):
             self.sample.t.tolist(),
             self.diffusion.size,
         )
-        terms, key = np.zeros((len(t), len(points))), self._hidden[0] if self._hidden else 0
+        levels, layout = np.tile([0.0, 1.0], (len(t), len(points), 1)), (size, [*self._hidden, 0][0])
         uniforms = swarm.generator.random(len(t)).tolist()
         for rows in self.sample.series if series is None else [series]:
             now, scored = self._begin(swarm, rows, points), range(rows.start + self._is_pinned, rows.stop)
@@ -319,11 +323,11 @@ class ParticleLikelihood(Likelihood):
                         before,
                     )
                 swarm.advance(now, t[row], self.columns[row])
-                resample(swarm.moved, size, key, uniforms[row], swarm.rows, terms[row])
+                resample(swarm.moved, layout, uniforms[row], swarm.rows, levels[row])
                 now = t[row]
                 poll(0.0)
-            terms[scored.start : scored.stop] += self._jacobians[scored.start : scored.stop, None]
-        return terms, self._true(swarm.rows)
+            levels[scored.start : scored.stop, :, 0] += self._jacobians[scored.start : scored.stop, None]
+        return levels[:, :, 0] + np.log(levels[:, :, 1]), self._true(swarm.rows)
 
     def _split(self, points: np.ndarray, seed: int, more: int = 1) -> np.ndarray:
         """The terms, with the points shared among threads, which makes no difference to them."""

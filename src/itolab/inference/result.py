@@ -157,6 +157,8 @@ class Fit(Summarised):
             raise ValueError("this likelihood is too rough to profile; use method='wald' or .bootstrap()")
         elif (ends := self.likelihood.closed_intervals(self.optimum, z)) is None:  # type: ignore[assignment]
             ends = intervals.profile(self.objective, self.optimum, z, numbers)
+        if self.optimum.is_widened:
+            ends = intervals.with_faint_noise(ends, unknowns, self.optimum, z)
         lower, upper = map(unknowns.named, ends.T)
         return {name: (lower[name], upper[name]) for name in wanted}
 

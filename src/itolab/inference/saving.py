@@ -238,6 +238,7 @@ def _restored(content: dict[str, Any], model: Any, prior: Any) -> Fit:
         tuple(saved["on_bound"]),
         tuple(saved["unidentified"]),
         saved["error"] or 0.0,
+        bool(saved.get("is_widened")),
     )
     with np.errstate(all="ignore"):
         likelihood.adapt(point)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from itolab.core.loglik import LogLikelihood
 from itolab.core.summary import counted
 from itolab.inference.epoch import undated
 from itolab.inference.estimation import estimate
+from itolab.inference.faint import widened
 from itolab.inference.likelihood import Starts, Study
 from itolab.inference.result import Fit
 from itolab.inference.studies import likelihood_of, likelihood_to_fit, study_of, with_options
@@ -36,6 +38,9 @@ def fitted(study: Study, prior: Any) -> Fit:
         )
     result = _filtered(likelihood, prior) if likelihood.is_simulated else None
     result = result or Fit(likelihood, *estimate(likelihood, prior), prior)
+    if prior is None:
+        with np.errstate(all="ignore"):
+            result = dataclasses.replace(result, optimum=widened(result.objective, result.optimum))
     for note in result.warnings:
         warn(note, AccuracyWarning)
     return result

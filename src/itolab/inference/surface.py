@@ -11,7 +11,7 @@ import numpy as np
 
 from itolab.core.errors import FitError
 from itolab.inference.likelihood import Optimum, numbers_of
-from itolab.inference.optimiser import bounded_step
+from itolab.inference.optimiser import Peak, bounded_step
 
 _MOST_ROUNDS = 40
 _REACH, _LONGEST_AXIS = 1.5, 0.6
@@ -22,6 +22,27 @@ def _axes(information: np.ndarray) -> np.ndarray:
     """Rows along the principal directions, each `_REACH` standard errors long if that is not too far."""
     values, vectors = np.linalg.eigh(information)
     return (vectors * np.minimum(_REACH / np.sqrt(np.maximum(values, 1e-12)), _LONGEST_AXIS)).T
+
+
+def _scored(axes: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slope and the information, from each observation's terms at plus and then minus the axes."""
+    scores = np.linalg.solve(axes, np.subtract(*np.split(terms, 2, axis=1)).T / 2)
+    return scores.sum(axis=1), scores @ scores.T + _NO_INFORMATION * np.eye(len(axes))
+
+
+def scored_peak(objective: Any, u: np.ndarray, is_free: np.ndarray, guess: np.ndarray) -> Peak:
+    """Of the free coordinates, by one step from a point nearby and a guess of the information."""
+    axes = _axes(guess)
+    points = np.tile(u, (1 + 2 * len(axes), 1))
+    points[1:, is_free] += np.vstack([axes, -axes])
+    terms = objective.likelihood.terms(objective.point(points), 0, 1)
+    if not np.isfinite(terms).all():
+        return Peak(u[is_free], -np.inf, guess, False)
+    slope, information = _scored(axes, terms[:, 1:])
+    step = bounded_step(information, slope, 1.0)
+    return Peak(
+        u[is_free] + step, terms[:, 0].sum() + step @ (slope - information @ step / 2), information, True
+    )
 
 
 def climb_surface(objective: Any, u: np.ndarray) -> Optimum:
@@ -44,9 +65,7 @@ def climb_surface(objective: Any, u: np.ndarray) -> Optimum:
                 )
             axes = axes / 4
             continue
-        scores = np.linalg.solve(axes, (found[:, :size] - found[:, size:]).T / 2)
-        slope = scores.sum(axis=1)
-        information = scores @ scores.T + _NO_INFORMATION * np.eye(size)
+        slope, information = _scored(axes, found)
         step, axes = bounded_step(information, slope, 1.0), _axes(information)
         gain = slope @ step - 0.5 * step @ information @ step
         if gain < 0.15 * size:
