@@ -108,3 +108,10 @@ def test_commands_refuse_alike(command, words, cause, capsys):
     assert err.startswith("itolab: ")
     assert cause in err
     assert not Path("x.gif").exists()
+
+
+def test_walls_given_one_at_a_time_all_count(answer):
+    words = ["density", "dX = dW", "--x0", "0.2", "-T", "5", "--reflect"]
+    apart, together = answer(*words, "0,", "--reflect", ",1"), answer(*words, "0,1")
+    assert np.ravel(apart["mean"]) == pytest.approx(0.5, abs=1e-4)
+    assert apart["std"] == together["std"]

@@ -57,12 +57,14 @@ def _read_start(path: str) -> str:
         raise ValueError(f"{path!r} is not UTF-8 text: save it again with that encoding.") from None
 
 
-def with_walls(process: Any, reflect: str | None, absorb: str | None, periodic: str | None) -> Any:
+def with_walls(
+    process: Any, reflect: list[str] | None, absorb: list[str] | None, periodic: list[str] | None
+) -> Any:
     given = {"Reflect": reflect, "Absorb": absorb, "Periodic": periodic}
     walls = [
         getattr(il, kind)(*_levels(text, f"--{kind.lower()}"))
-        for kind, text in given.items()
-        if text is not None
+        for kind, texts in given.items()
+        for text in texts or ()
     ]
     if walls and process.kind != "sde":
         raise ValueError(

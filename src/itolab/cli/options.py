@@ -24,13 +24,14 @@ EndTime = Annotated[float | None, Option("-T", metavar="TIME", help="The end tim
 Times = Annotated[str | None, Option("--times", metavar="T1,T2,...", help="Several times, instead of -T.")]
 _ONE_SIDED = "Leave a level empty for none, as in 0, or ,1."
 Reflect = Annotated[
-    str | None,
+    list[str] | None,
     Option("--reflect", metavar="LOWER,UPPER", help=f"Walls that push the state back. {_ONE_SIDED}"),
 ]
 Absorb = Annotated[
-    str | None, Option("--absorb", metavar="LOWER,UPPER", help="Walls at which it stops, given likewise.")
+    list[str] | None,
+    Option("--absorb", metavar="LOWER,UPPER", help="Walls at which it stops, given likewise."),
 ]
-Periodic = Annotated[str | None, Option("--periodic", metavar="LOWER,UPPER", help="Ends that join.")]
+Periodic = Annotated[list[str] | None, Option("--periodic", metavar="LOWER,UPPER", help="Ends that join.")]
 Step = Annotated[
     float | None,
     Option("--dt", metavar="STEP", help="The largest step. Left out, it is chosen for accuracy."),
