@@ -44,6 +44,8 @@ def test_a_step_whose_noise_spans_two_walls_is_shortened():
     assert abs(square.value - 1 / 3) < 4 * square.error
     with pytest.raises(ValueError, match=r"span the two walls.*at most 0\.0625"):
         il.simulate(held, [0, 5], x0=0.2, noise=np.zeros((1, 2)))
+    with pytest.raises(ValueError, match="the walls are so close"):
+        il.simulate(held.replace(boundary=il.Reflect(0, 1e-6)), 5, x0=0, dt=0.1)
 
 
 def test_a_barrier_option_and_a_stopped_companion():

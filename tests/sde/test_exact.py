@@ -198,3 +198,9 @@ def test_a_coupled_linear_model_keeps_its_exact_law_when_paths_differ():
     assert swept.brownian().shape == (3, 5)
     many = {"k": il.PerPath(np.linspace(1, 2, 2000)), "s": 1}
     assert il.simulate(model, np.geomspace(1, 2, 100), x0=1, params=many, dt=0.1).method == "sra"
+
+
+@pytest.mark.parametrize("rate", ["1e7", "1e7*(1 + t)"])
+def test_a_stiff_linear_model_follows_its_forcing(rate):
+    p = il.simulate(il.SDE.parse(f"dy = -{rate}*(y - cos(t))*dt"), 10, x0=0)
+    np.testing.assert_allclose(p.x[0, 1:], np.cos(p.t[1:]), rtol=0, atol=1.1e-6)

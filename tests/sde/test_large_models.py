@@ -101,3 +101,42 @@ def test_a_stiff_field_takes_long_steps_to_its_gibbs_law():
 def test_an_exponential_step_is_refused_where_the_rest_is_stiff():
     with pytest.raises(il.DivergenceError, match="stiff beyond its symmetric linear part"):
         il.simulate(il.SDE(rotation, 1.0), 0.2, x0=START, dt=0.02, method="exponential")
+
+
+def ring(u):
+    return np.roll(u, 1) - 2 * u + np.roll(u, -1)
+
+
+# The slight cube keeps the exact law of linear models from serving.
+RELEASED = il.SDE(lambda t, u: 1e5 * (t < 0.5) * ring(u) - u - 1e-9 * u**3, 1.0)
+MIXED = il.SDE(
+    lambda t, u, k: k * ring(u) - u - 1e-9 * u**3,
+    1.0,
+    params={"k": il.PerPath(np.append(1e4, np.zeros(3999)))},
+)
+
+
+@pytest.mark.parametrize(
+    ("model", "variance"),
+    [(RELEASED, (1 - np.exp(-1)) * (1 + np.exp(-1) / 4) / 2), (MIXED, (1 - np.exp(-2)) / 2)],
+    ids=["in time", "by path"],
+)
+def test_stiffness_that_falls_away_holds_nothing_back(model, variance):
+    run = {"t": [0, 1], "x0": np.zeros(4), "paths": 4000, "rng": 1}
+    assert_variance(il.simulate(model, **run).x[1:, -1, 0], variance)
+    with pytest.raises(il.DivergenceError, match="would be held back"):
+        il.simulate(model, **run, method="exponential", dt=0.01)
+
+
+def test_an_exponential_step_is_refused_where_the_paths_are_less_stiff_than_the_origin():
+    model = il.SDE(lambda t, u: 1e4 * ring(u) - u / (1e-6 + u), 0.1)
+    with pytest.raises(il.DivergenceError, match="would be held back"):
+        il.simulate(model, 1, x0=np.full(4, 5.0), method="exponential", dt=0.01)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_rare_jumps_relax_in_a_stiff_model(size):
+    """By Campbell's theorem the variance is (noise² + rate·jump²)/(2·decay). A few paths make up half of it."""
+    model = il.SDE(lambda t, u: -3000 * u - u**3, 3.0, jumps=il.Jumps(9, np.ones(size)))
+    x = il.simulate(model, np.linspace(0, 0.5, 51), x0=np.zeros(size), paths=4000, rng=1).x
+    assert_variance(x[:, 1:, 0].ravel(), 18 / 6000)

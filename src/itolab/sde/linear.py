@@ -133,10 +133,11 @@ def _varying_law(
     starts: np.ndarray,
     ends: np.ndarray,
     whole: Law,
+    kept: np.ndarray,
     depth: int,
     budget: list[int],
 ) -> Law:
-    """Halve each interval until its law no longer changes."""
+    """Halve each interval until its law no longer changes, or the later ones damp the change by ``kept``."""
     middles = (starts + ends) / 2
     starts, ends = np.concatenate([starts, middles]), np.concatenate([middles, ends])
     parts, count = _magnus(rates, starts, ends), len(middles)
@@ -144,12 +145,18 @@ def _varying_law(
     rough = np.zeros(count, bool)
     for old, new, piece in zip(whole, law, parts, strict=True):
         size = np.abs(piece).max(axis=(1, 2)).reshape(2, count).sum(axis=0)
-        rough |= ~(np.abs(new - old).max(axis=(1, 2)) <= _TOLERANCE * 2 ** (depth / 2) * size)
+        change = np.fmin(*(np.abs(gap).max(axis=(1, 2)) for gap in (new - old, kept @ (new - old))))
+        rough |= ~(change <= _TOLERANCE * 2 ** (depth / 2) * size)
     rough &= ends[count:] - starts[:count] > 64 * np.spacing(np.abs(ends[count:]))
     budget[0] -= count
     if depth < _DEEPEST and budget[0] > 0 and rough.any():
         both = np.tile(rough, 2)
-        finer = _varying_law(rates, starts[both], ends[both], parts.pick(both), depth + 1, budget)
+        late, kept = count + np.flatnonzero(rough), kept[rough]
+        # An estimate of the damping is trusted only where the rates hardly vary.
+        early_rates, late_rates = rates(starts[late]).growth, rates(ends[late]).growth
+        is_steady = (np.abs(late_rates - early_rates) <= 0.5 * np.abs(early_rates)).all(axis=(1, 2))
+        kept = np.concatenate([kept + np.where(is_steady[:, None, None], kept @ parts.growth[late], 0), kept])
+        finer = _varying_law(rates, starts[both], ends[both], parts.pick(both), kept, depth + 1, budget)
         law.put(rough, finer.pick(slice(rough.sum())).then(finer.pick(slice(rough.sum(), None))))
     return law
 
@@ -206,7 +213,8 @@ def laws_between(problem: Problem, steps: np.ndarray) -> Law:
     batch, laws = max(16, _BATCH_NUMBERS // (16 * d * d)), []
     for first in range(0, len(owners), batch):
         part, budget = edges[first : first + batch + 1], [max(2**12, 4 * _BATCH_NUMBERS // (d * d))]
-        laws.append(_varying_law(rates, part[:-1], part[1:], _magnus(rates, part[:-1], part[1:]), 0, budget))
+        whole, kept = _magnus(rates, part[:-1], part[1:]), np.broadcast_to(np.eye(d), (len(part) - 1, d, d))
+        laws.append(_varying_law(rates, part[:-1], part[1:], whole, kept, 0, budget))
         if budget[0] <= 0:
             warn(
                 "the coefficients change too fast for their exact law to be fully resolved; give a smaller dt",

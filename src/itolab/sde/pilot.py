@@ -19,6 +19,7 @@ from itolab.sde.coefficients import TIME
 from itolab.sde.coupled import coupled_program, run_coupled
 from itolab.sde.dynamics import Dynamics
 from itolab.sde.problem import Problem
+from itolab.sde.relaxation import unrelaxed_bias
 from itolab.sde.schemes import exponential
 from itolab.sde.schemes.implicit import IMPLICIT, THETA
 from itolab.sde.schemes.low_order import EULER
@@ -235,6 +236,8 @@ class _Search:
     def advance(self) -> StepChoice | None:
         """Try the present level; if it is too coarse, move on to a likely one."""
         verdict = self.assess()
+        if (verdict.bias or 0) <= self.tolerance and (unseen := self._unseen_bias()) > self.tolerance:
+            verdict = _Verdict(unseen)
         self.inconclusive = self.inconclusive + 1 if verdict.bias is None else self.inconclusive
         bias = verdict.noise if verdict.bias is None else verdict.bias
         if self.inconclusive == len(_EFFORTS) if verdict.bias is None else bias <= self.tolerance:
@@ -242,6 +245,22 @@ class _Search:
         halvings = math.log2(min(bias, 1e6) / self.tolerance) / max(self.scheme.weak_order, 1.5)
         self.level += 1 if verdict.bias is None else int(np.clip(halvings, 1, 3))
         return None
+
+    def _unseen_bias(self) -> float:
+        """What no comparison of two grids shows, worked out at some of the visited states."""
+        is_exponential = self.scheme.name == "exponential"
+        if not (is_exponential or self.problem.equation.stated.jumps):
+            return 0.0
+        states, fractions = self.visited
+        lanes = np.linspace(0, len(states) - 1, 16).astype(int)
+        t = np.tile(np.interp(fractions, np.linspace(0, 1, len(self.knots)), self.knots), len(lanes))
+        where = t, np.concatenate(states[lanes]), self._rows(len(states))[lanes].repeat(len(fractions))
+        h, bias = np.diff(self.knots).max() / 2**self.level, 0.0
+        # Both grids hold a mode back alike where the exact part overstates its rate.
+        if is_exponential and (excess := exponential.remaining_rates(self.problem, *where).max() * h) > 1:
+            bias = self.tolerance * (2 * excess) ** 2
+        variance = _scales(states)[1].mean(axis=0)
+        return max(bias, unrelaxed_bias(self.problem, self.scheme, h / 2, variance, *where))
 
     def stiffness(self) -> float:
         """The fastest decay among the visited states, in units of the coarse step."""
@@ -287,8 +306,9 @@ def _exponential_rival(explicit: _Search, rate: float) -> _Search | None:
     scheme = exponential.ADDITIVE_EXPONENTIAL if problem.structure.additive else exponential.EXPONENTIAL
     if not scheme.applies(problem) or problem.equation.walls or rate * (end - start) <= _STIFF_STEPS:
         return None
-    decay = -exponential.modes(problem)[0].min()
-    if decay < max(rate / 2, 4 * exponential.remaining_rate(problem, start, problem.start[0])):
+    decay, rows = -exponential.modes(problem)[0].min(), np.arange(problem.paths if problem.per_path else 1)
+    states = problem.start[rows % len(problem.start)]
+    if decay < max(rate / 2, 4 * exponential.remaining_rates(problem, start, states, rows).max()):
         return None
     explicit.level = max(0, int(math.log2(decay * np.diff(explicit.knots).max())) - 1)
     return _Search(problem, scheme, explicit.theta, explicit.knots)

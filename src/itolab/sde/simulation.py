@@ -10,7 +10,15 @@ import numpy as np
 
 from itolab.core.checks import check_memory, positive_number, real_array, real_number
 from itolab.core.errors import AccuracyWarning, DivergenceError, warn
-from itolab.core.grid import Grid, Times, grid_with_counts, grid_with_panels, grid_with_step, output_times
+from itolab.core.grid import (
+    MAX_STEPS,
+    Grid,
+    Times,
+    grid_with_counts,
+    grid_with_panels,
+    grid_with_step,
+    output_times,
+)
 from itolab.core.paths import Paths
 from itolab.engine.placement import HERE, Placement
 from itolab.random.seeds import derive_key
@@ -278,6 +286,11 @@ def _between_walls(grid: Grid, longest: float, *, is_fixed: bool) -> Grid:
         raise ValueError(
             f"the noise of a step of {grid.dt:.4g} can span the two walls, which biases the paths; "
             f"give increments for steps of at most {longest:.3g}, or check=False to run it anyway"
+        )
+    if (grid.times.end - grid.times.start) / longest > MAX_STEPS:
+        raise ValueError(
+            f"the walls are so close for this noise that a step may be at most {longest:.3g}, which makes over "
+            f"{MAX_STEPS:.0e} steps; shorten the horizon, or use il.stationary for the law that the paths settle to"
         )
     return grid_with_step(grid.times, longest)
 

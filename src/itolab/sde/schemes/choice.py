@@ -105,10 +105,10 @@ def _objection(scheme: Scheme, problem: Problem, given: bool, adaptive: bool) ->
     if given and not scheme.follows_noise:
         return "is not driven by Brownian increments, so it cannot take noise="
     if adaptive and not scheme.is_exact:
-        if scheme is QE:
+        if scheme in (QE, EXPONENTIAL, ADDITIVE_EXPONENTIAL):
             return "has no adaptive form"
         # Steps that depend on the noise would make these converge to another process.
-        if scheme in (EULER, TAMED, IMPLICIT, EXPONENTIAL) and not problem.structure.additive:
+        if scheme in (EULER, TAMED, IMPLICIT) and not problem.structure.additive:
             return "takes adaptive steps only with additive noise"
         if scheme is WEAK2:
             return "approximates the law and not the path, so it takes no adaptive steps"

@@ -21,7 +21,7 @@ from itolab.sde.equation import Equation, along
 from itolab.sde.increments import Increments, Joined
 from itolab.sde.problem import Problem
 from itolab.sde.schemes.exact import mean_growth
-from itolab.sde.schemes.scheme import Scheme, orders
+from itolab.sde.schemes.scheme import NOISE_KINDS, Scheme, orders
 
 MOST_COMPONENTS = 2000
 _RATES, _INTO, _BACK = "$mode_rates", "$into_modes", "$from_modes"
@@ -74,8 +74,8 @@ def _slope(equation: Equation) -> tuple[Node, ...]:
     return along(equation.drift(TIME, equation.x), equation.x, direction).parts()
 
 
-def _jacobian(problem: Problem, equation: Equation, t: float, x: np.ndarray) -> np.ndarray:
-    return problem.evaluate(_slope(equation), t, x[None], vector=np.eye(equation.size)).T
+def _jacobian(problem: Problem, equation: Equation, t: float, x: np.ndarray, row: int = 0) -> np.ndarray:
+    return problem.evaluate(_slope(equation), t, x[None], row, vector=np.eye(equation.size)).T
 
 
 def _linear_part(problem: Problem) -> np.ndarray:
@@ -99,9 +99,14 @@ def modes(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return _modes(_linear_part(problem).tobytes(), problem.equation.size)
 
 
-def remaining_rate(problem: Problem, t: float, x: np.ndarray) -> float:
-    """A bound on the rates at a state that the exact part does not take care of."""
-    return float(np.linalg.norm(_jacobian(problem, problem.equation, t, x) - _linear_part(problem), np.inf))
+def remaining_rates(problem: Problem, t: Any, x: np.ndarray, rows: Any) -> np.ndarray:
+    """At each state, about the fastest rate by which the drift departs from the exact part, up or down."""
+    (rates, vectors), fastest = modes(problem), np.zeros(len(x))
+    for signs in np.random.default_rng(0).choice([-1.0, 1.0], (4, problem.equation.size)):
+        slopes = problem.evaluate(_slope(problem.equation), t, x, rows, vector=signs[:, None])
+        gaps = np.abs(slopes - vectors @ (rates * (signs @ vectors)))
+        fastest = np.maximum(fastest, np.nan_to_num(gaps, posinf=0).max(axis=1))
+    return fastest
 
 
 def _arguments(problem: Problem, grid: Grid, *, given: bool, replay: bool) -> dict[str, Any]:
@@ -109,30 +114,52 @@ def _arguments(problem: Problem, grid: Grid, *, given: bool, replay: bool) -> di
     return {_RATES: rates, _INTO: vectors.T.ravel(), _BACK: vectors.ravel()}
 
 
+def _linearised(
+    problem: Problem, h: float, t: float, x: np.ndarray, row: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Jacobian at a state times the step, and what one step makes of a small change there."""
+    rates, vectors = modes(problem)
+    z = np.minimum(rates * h, -1e-6)[:, None]
+    first = np.expm1(z) / z
+    slope = h * vectors.T @ np.nan_to_num(_jacobian(problem, problem.equation, t, x, row)) @ vectors
+    move = first * slope
+    return slope, np.eye(len(z)) + move + (first - 1) / z * (slope @ move - z * move)
+
+
 def _check_step(
     problem: Problem, grid: Grid, x: np.ndarray, watch: Callable[[int, Grid], np.ndarray]
 ) -> None:
-    """Raise if, at most of the states of one path, a step amplifies more than the equation does."""
+    """Raise if a step amplifies a mode at most states of one path, or anywhere holds back one that is free."""
     h, times = grid.dt, grid.times()
-    if all(remaining_rate(problem, times[k], x[0, k]) * h <= 1 for k in (0, len(times) // 2, -1)):
+    sampled = np.linspace(0, problem.paths - 1, min(problem.paths, 64 if problem.per_path else 4)).astype(int)
+    rows, slots = np.meshgrid(sampled, np.unique(np.linspace(0, len(times) - 1, 9).astype(int)))
+    rows, slots = rows.ravel(), slots.ravel()
+    states = np.concatenate([x[sampled, slot] for slot in np.unique(slots)]).astype(float)
+    remaining = remaining_rates(problem, times[slots], states, rows)
+    if remaining.max() * h <= 1:
         return
-    watched, (rates, vectors) = grid.watching(6), modes(problem)
-    z = np.minimum(rates * h, -1e-6)[:, None]
-    first = np.expm1(z) / z
 
     def is_amplified(t: float, state: np.ndarray) -> bool:
-        slope = h * vectors.T @ np.nan_to_num(_jacobian(problem, problem.equation, t, state)) @ vectors
-        move = first * slope
-        step = np.eye(len(z)) + move + (first - 1) / z * (slope @ move - z * move)
+        slope, step = _linearised(problem, h, t, state)
         allowed = max(np.linalg.eigvals(slope).real.max(), 0) + 1 / grid.steps
         return bool(np.log(np.abs(np.linalg.eigvals(step)).max()) > 1.5 * allowed)
 
+    watched, worst = grid.watching(6), remaining.argmax()
+    slope = _linearised(problem, h, times[slots[worst]], states[worst], rows[worst])[0]
     if np.mean(list(map(is_amplified, watched.times(), watch(1, watched)[0]))) >= 0.5:
-        raise DivergenceError(
-            f"dt = {h:.4g} is unstable for method 'exponential': the drift is stiff beyond its symmetric linear "
-            "part. Give a smaller dt, leave dt out, or use method='implicit'; check=False runs it anyway",
-            count=problem.paths,
+        fault = "is unstable for method 'exponential': the drift is stiff beyond its symmetric linear part"
+    elif (np.minimum(slope.diagonal(), -1) > 0.5 * h * modes(problem)[0]).any():
+        fault = (
+            f"is too long for method 'exponential': at t = {times[slots[worst]]:g} the drift is far less stiff "
+            "than its linear part, so the paths would be held back"
         )
+    else:
+        return
+    raise DivergenceError(
+        f"dt = {h:.4g} {fault}. Give a smaller dt, leave dt out, or use method='implicit'; "
+        "check=False runs it anyway",
+        count=problem.paths,
+    )
 
 
 def _fits(problem: Problem) -> bool:
@@ -141,11 +168,11 @@ def _fits(problem: Problem) -> bool:
 
 EXPONENTIAL = Scheme(
     "exponential",
-    f"2 to {MOST_COMPONENTS:,} components, with any noise",
-    orders(1, 0.5, 0.5, 0.5),
+    f"2 to {MOST_COMPONENTS:,} components with other noise",
+    dict.fromkeys(NOISE_KINDS[1:], 0.5),
     1,
     two_stages,
-    _fits,
+    lambda problem: _fits(problem) and not problem.structure.additive,
     arguments=_arguments,
     check_step=_check_step,
     joined=_joined,
