@@ -42,6 +42,14 @@ def test_an_extreme_between_the_steps_of_a_smooth_path(tracker, truth):
         assert_near(e, truth, 1e-5)
 
 
+@pytest.mark.parametrize("gap", ["abs(X - {})", "max(X - {0}, {0} - X)", "sqrt((X - {})^2)"])
+def test_a_closest_approach_in_the_first_or_last_step(gap):
+    for target in 0.001, 0.005, 0.995:
+        track = {"y": il.Minimum(gap.format(target))}
+        e = il.expect(il.SDE.parse("dX = dt + 1e-6*dW"), "y", 1, x0=0, track=track, tol=1e-4, rng=1)
+        assert e.value == pytest.approx(0, abs=1e-4)
+
+
 def test_a_peak_in_time_alone():
     for p in PHASES[::2]:
         wave = il.RandomFunction(lambda t, a, p=p: a * np.cos(t - p), a=stats.uniform(1, 1e-12))
@@ -135,6 +143,21 @@ def test_the_slope_at_a_jump_with_no_comparison(payoff, truth):
 def test_the_slope_at_a_small_jump(step, height, x0):
     e = il.expect(WIENER, f"X + {height}*{step}", 1, x0=x0, wrt="x0", rng=1)
     assert_near(e.gradient["x0"], 1 + 2 * height * NORMAL.pdf(x0), 0.05 * height)
+
+
+@pytest.mark.filterwarnings("ignore:.*heavy tails")
+@pytest.mark.parametrize(("call", "strike"), [(0, 3.1), (0, 3.8), (1, 3.8)])
+def test_the_slope_of_a_narrow_spread_that_few_paths_reach(call, strike):
+    payoff = f"{call}*max(X, 0) + 1000*min(max(1e6*(X - {strike}), 0), 1)"
+    e = il.expect(WIENER, payoff, 1, x0=0, wrt="x0", paths=10**6, rng=1)
+    assert_near(e.gradient["x0"], call / 2 + 1000 * NORMAL.pdf(strike), 200 * NORMAL.pdf(strike) ** 0.85)
+
+
+@pytest.mark.filterwarnings("ignore:.*heavy tails")
+def test_the_slope_of_a_narrow_layer_in_a_tail():
+    payoff = "a*x + 1000*min(max(1e6*(a*x - 9), 0), 1)"
+    e = il.expect(stats.expon(), payoff, params={"a": 1.0}, wrt="a", paths=10**6, rng=1)
+    assert_near(e.gradient["a"], 1 + 9000 * np.exp(-9), 0.2)
 
 
 def test_a_small_jump_among_kinks_and_bends():

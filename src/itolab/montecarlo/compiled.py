@@ -15,7 +15,7 @@ from itolab.engine.tangents import moved_by, tangent_of, with_tangents
 from itolab.expr import loops
 from itolab.expr.nodes import INT, UNSIZED, Node, symbol
 from itolab.expr.walk import dependents, rewrite
-from itolab.montecarlo.source import Bridge, Draw, Nudge, Sampler, Values
+from itolab.montecarlo.source import Bridge, Draw, Nudge, Sampler, Slide, Values
 from itolab.random.philox import LANE
 from itolab.random.seeds import derive_key
 
@@ -137,16 +137,16 @@ class ProgramSampler(Sampler):
         other.rows, other.cost = self.rows * (1 + len(nudges)), self.cost * (1 + 0.4 * len(nudges))
         return other
 
-    def slides(self, nudges: Sequence[Nudge]) -> list[Callable[[np.ndarray], np.ndarray]]:
+    def slides(self, nudges: Sequence[Nudge]) -> list[Slide]:
         speeds, other = [self._speeds(nudge) for nudge in nudges], copy.copy(self)
         other._sliding, other._directions = frozenset().union(*speeds), ((_SLIDE,),)
         still = {node: 0 * np.asarray(self.arguments[node.attr]) for node in other._sliding}
 
-        def slide(own: Mapping[Node, Any], offsets: np.ndarray) -> np.ndarray:
+        def slide(own: Mapping[Node, Any], offsets: np.ndarray, noise: float) -> np.ndarray:
             other.arguments = {**self.arguments, _SLIDE.attr: 0.0, tangent_of(_SLIDE, 0).attr: 1.0}
             other.arguments |= {_speed(node).attr: speed for node, speed in {**still, **own}.items()}
             other.arguments[_OFFSETS.attr] = offsets
-            return other(Draw(0, range(len(offsets)))).parts
+            return other(Draw(0, range(len(offsets)), sign=noise)).parts
 
         return [functools.partial(slide, each) for each in speeds]
 

@@ -4,13 +4,21 @@ No bridge reaches such a peak. Nor do the levels show it: halving the step keeps
 stay the same on several grids in a row.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from itolab.expr import ops
-from itolab.expr.nodes import ZERO, Node
+from itolab.expr.nodes import ZERO, Node, constant
 
 _TINY = 1e-300
 _DEVIATIONS = 4
+_NEAR = 2.0**-16
+
+
+def at_kink(height: Callable[[Node], Node], first: Node, last: Node) -> Node:
+    """The ``height``, by the share of a step, where its tangents at the two ends meet. That needs no neighbours."""
+    early, late = height(constant(_NEAR)) - first, last - height(constant(1 - _NEAR))
+    meeting = ((last - first) * _NEAR - late) / ops.maximum(early - late, _TINY)
+    return height(ops.clip(meeting, 0, 1))
 
 
 def first_crest(height: Node) -> dict[str, Node]:

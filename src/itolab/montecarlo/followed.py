@@ -39,6 +39,9 @@ class Followed:
         self.has_constant_noise = not depends_on([self._rate], x.parts())
         steps = (*COMPARISONS, "floor", "rint", "copysign")
         self.may_step = any(node.op in steps for node in dependents([g], x.parts()))
+        bends = {node.op for node in dependents([g], [TIME, *x.parts()])}
+        is_joined = all(wall.action in ("absorb", "reflect") for wall in equation.walls)
+        self.may_kink = is_joined and not bends.isdisjoint(("abs", "min", "max", "sqrt", "select"))
         # A component whose drift depends on itself alone turns only by noise.
         others = [TIME, *(part for part in x.parts() if part is not g)]
         self.may_turn = (
@@ -60,6 +63,11 @@ class Followed:
 
     def value(self, t: Node, state: State) -> Node:
         return self._at([self._g], t, state)[0]
+
+    def on_chord(self, t: Node, h: Node, before: State, after: State, share: Node) -> Node:
+        x, y = self.dynamics.visible(before), self.dynamics.visible(after)
+        at = {TIME: t + h * share, **self.equation.x.matching(x + (y - x) * share)}
+        return substitute([self._g], at)[0]
 
     def height(self, level: Node) -> Node:
         return ops.log(ops.maximum(level, 0)) if self.is_log else level

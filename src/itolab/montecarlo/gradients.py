@@ -17,7 +17,7 @@ from itolab.core.errors import DivergenceError
 from itolab.engine.residence import beside
 from itolab.montecarlo.estimator import Estimator
 from itolab.montecarlo.hidden_jumps import misses_change
-from itolab.montecarlo.source import Bridge, Draw, Nudge, Sampler, Source, Values
+from itolab.montecarlo.source import Bridge, Draw, Nudge, Sampler, Slide, Source, Values
 from itolab.montecarlo.tuning import pilot_size
 from itolab.montecarlo.work import Work
 
@@ -87,7 +87,7 @@ class WithGradient(Source):
             raise ValueError(f"wrt names {len(self.knobs):,} numbers, and the most is {_MOST_KNOBS}")
         base = source.sampler(0)
         smooth = [knob for knob in self.knobs if self._seems_smooth(knob, base)]
-        self.smooth = self._verified(smooth, base, min(pilot_size(base, paths / 256), _PROBES))
+        self.smooth = self._verified(smooth, base, paths)
         self.rough = [knob for knob in self.knobs if knob not in self.smooth]
         self.knobs = [*self.smooth, *self.rough]
         for knob in self.rough:
@@ -109,16 +109,27 @@ class WithGradient(Source):
             knob.nudge *= 100
         return not knob.side and base.is_smooth(_nudge(knob, 0, False))
 
-    def _verified(self, knobs: list[Knob], base: Sampler, count: int) -> list[Knob]:
+    def _verified(self, knobs: list[Knob], base: Sampler, paths: float) -> list[Knob]:
         """Those whose derivative matches a tiny difference, and hides no jump."""
+        count = min(pilot_size(base, paths / 256), _PROBES)
+        # Twice the noise takes a few probes as far out as the rarest of a billion paths.
+        noises = (1.0, 2.0) if paths > 8 * count and base.has_mirror else (1.0,)
+
+        def is_sound(knob: Knob, slide: Slide) -> bool:
+            firsts = {noise: slide(np.zeros(count), noise) for noise in noises}
+            if not (np.isfinite(firsts[1.0]).all() and _matches(_nudge(knob, 0, False), *firsts[1.0])):
+                return False
+            if self.may_vary.any() and not any(np.ptp(first[0], axis=-1).any() for first in firsts.values()):
+                return False  # all that matters is beyond the probes
+            centre, room = float(knob.centre[knob.index]), self._room(knob)
+            return not any(
+                np.isfinite(first).all() and misses_change(slide, first, noise, centre, room)
+                for noise, first in firsts.items()
+            )
+
         slides = base.slides([_nudge(knob, 0, False) for knob in knobs]) if knobs else []
         with np.errstate(all="ignore"):
-            return [
-                knob
-                for knob, slide in zip(knobs, slides, strict=True)
-                if _matches(_nudge(knob, 0, False), *slide(np.zeros(count)))
-                and not misses_change(slide, float(knob.centre[knob.index]), count, self._room(knob))
-            ]
+            return [knob for knob, slide in zip(knobs, slides, strict=True) if is_sound(knob, slide)]
 
     def _room(self, knob: Knob) -> Callable[[float], float]:
         def allowed(change: float) -> float:

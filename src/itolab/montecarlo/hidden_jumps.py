@@ -8,18 +8,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-Slide = Callable[[np.ndarray], np.ndarray]
-"""From each path's change in the quantity, its values and their derivatives: ``(2, times, size, paths)``."""
+from itolab.montecarlo.source import Slide
 
 _ROUNDS, _COARSE_ROUNDS = 20, 10
 _EXCESS, _ROUNDING = 0.05, 1e-11
 
 
-def misses_change(slide: Slide, centre: float, paths: int, allowed: Callable[[float], float]) -> bool:
-    """``allowed`` cuts a change down to what the model accepts."""
-    first = slide(np.zeros(paths)).reshape(2, -1, paths)
-    if not np.isfinite(first).all():
-        return True
+def misses_change(
+    slide: Slide, first: np.ndarray, noise: float, centre: float, allowed: Callable[[float], float]
+) -> bool:
+    """``first`` is the slide at rest, with that ``noise``. ``allowed`` cuts a change down to what the model accepts."""
+    paths = first.shape[-1]
+    first = first.reshape(2, -1, paths)
     spread, largest = first[0].std(axis=1), np.abs(first[0]).max(axis=1)
     varies = spread > _ROUNDING * largest
     scales = np.where(varies, spread, largest + 1e-300)
@@ -39,7 +39,7 @@ def misses_change(slide: Slide, centre: float, paths: int, allowed: Callable[[fl
     offsets = offsets.clip(allowed(offsets.min()), allowed(offsets.max()))
 
     def at(offsets: np.ndarray) -> np.ndarray:
-        return np.vstack([offsets, weights @ slide(offsets).reshape(2, -1, paths)])
+        return np.vstack([offsets, weights @ slide(offsets, noise).reshape(2, -1, paths)])
 
     def residual(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.abs(b[1] - a[1] - 0.5 * (b[0] - a[0]) * (a[2] + b[2]))

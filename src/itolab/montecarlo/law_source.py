@@ -220,6 +220,8 @@ class _LawSampler(ProgramSampler):
         return Bridge(drawn.size, min(drawn.size, 2)) if drawn.quantiles else None
 
     def __call__(self, draw: Draw) -> Values:
+        if self._quantiles and draw.sign > 1:  # a uniform cannot be stretched, but its normal score can
+            draw = draw._replace(normals=draw.sign * normal_block(draw.seed, draw.paths, self._drawn.size))
         if self._quantiles:
             return self.values(draw, self._drawn.arguments(draw))
         x = self._drawn.sample(draw)

@@ -14,6 +14,9 @@ from itolab.core.errors import did_you_mean
 TILE = 32
 """Blocks of paths start at a multiple of this. With Sobol points, each path of a tile is in its own replicate."""
 
+Slide = Callable[[np.ndarray, float], np.ndarray]
+"""From each path's change in a quantity, and a factor on the noise: values and derivatives, ``(2, times, size, paths)``."""
+
 
 class Bridge(NamedTuple):
     """The normals that an estimator may supply for each path, the most important first.
@@ -106,8 +109,8 @@ class Sampler:
         """With the derivative in each smooth direction as one more part."""
         raise NotImplementedError
 
-    def slides(self, nudges: Sequence[Nudge]) -> list[Callable[[np.ndarray], np.ndarray]]:
-        """For each smooth direction: from how far each of the first paths moves, its payoff and derivative there."""
+    def slides(self, nudges: Sequence[Nudge]) -> list[Slide]:
+        """One for each smooth direction."""
         raise NotImplementedError
 
 

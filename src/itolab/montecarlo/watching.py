@@ -10,7 +10,7 @@ from itolab.expr import loops, ops
 from itolab.expr.nodes import FALSE, FLOAT, ZERO, Node, constant
 from itolab.expr.tensor import Tensor
 from itolab.expr.walk import substitute
-from itolab.montecarlo.crests import first_crest, next_crest
+from itolab.montecarlo.crests import at_kink, first_crest, next_crest
 from itolab.montecarlo.followed import Followed
 from itolab.montecarlo.jump_bridges import across_jumps
 from itolab.montecarlo.payoff import Watch
@@ -183,6 +183,9 @@ class Watchers:
             crest, peak = next_crest(past, first, last, w.h, variance)
             memory |= _prefixed(name, crest)
             top = ops.maximum(top, peak)
+        if followed.may_kink:
+            corner = at_kink(lambda share: side * followed.on_chord(t, w.h, *stages[1:3], share), start, end)
+            top = ops.maximum(top, corner)
         top, wall_time = self._confined(top, followed, side, move)
         memory[f"top{number}"] = ops.maximum(
             memory[f"top{number}"], top if last is end else ops.maximum(top, last)
