@@ -38,3 +38,12 @@ def test_a_thin_law_serves_as_a_start_and_far_from_its_mass():
     far = [[np.inf, np.inf], [-np.inf, 0], [np.inf, 0], [50, -50]]
     np.testing.assert_allclose(early.cdf(far), [[1, 0, 0.5, 0]] * 2, atol=1e-4)
     assert not early.pdf(far).any()
+
+
+def test_a_law_that_bends_along_an_orbit():
+    model = il.models.VanDerPol(1.0, 1.0)
+    law = il.density(model, 5, x0=[2, 0], method="pde", tol=1e-2)
+    x = il.simulate(model, [0, 5], x0=[2, 0], paths=100_000, dt=0.01, rng=1).x[:, -1]
+    for point in [-1, 1], [0, 2.5], [1.5, 0]:
+        share = (x <= point).all(axis=1).mean()
+        assert abs(law.cdf(point) - share) < 4 * np.sqrt(share * (1 - share) / len(x))

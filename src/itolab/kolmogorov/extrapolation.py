@@ -50,8 +50,9 @@ class Ladder:
         """Two successive extrapolations differ by 15 times the error of the later, if it is of fourth order.
 
         A third of their difference is reported, and more unless the levels clearly converge at second order.
+        Where another level would be costly, less is reported if those differences are seen to fall quickly.
         """
-        fine, level, best, earlier = self.solve(0), 0, np.empty(0), 0.0
+        fine, level, best, earlier, gaps = self.solve(0), 0, np.empty(0), 0.0, []
         while True:
             level += 1
             coarse, fine, before = fine, self.solve(level), best
@@ -60,13 +61,16 @@ class Ladder:
             latest = self.size(change, best, level)
             if level > 1:
                 gap, ratio = best - self.refined(before, level), earlier / (latest + 1e-300)
-                self.errors = np.abs(gap) / (3 if 3.5 < ratio < 4.6 else 2) * self.caution
+                gain, is_cheap = 3.0 if 3.5 < ratio < 4.6 else 2.0, self.work(level + 1) < _MOST_WORK / 20
+                gaps.append(self.size(gap, best, level) + 1e-300)
+                if level > 2 and 3.2 < ratio < 4.6 and not is_cheap and gaps[-1] * self.caution > gain * tol:
+                    gain = min(max(0.65 * gaps[-2] / gaps[-1], gain), 6)
+                self.errors = np.abs(gap) / gain * self.caution
                 if ratio > 64:  # the coarser levels were far off, and would only spoil this one
                     best, self.errors = fine, np.abs(change)
                 elif ratio <= 3:
                     self.errors = np.maximum(np.abs(gap), np.abs(change) / max(ratio - 1, 0.3))
                 error = self.size(self.errors, best, level)
-                is_cheap = self.work(level + 1) < _MOST_WORK / 20
                 is_done = error <= tol and not (is_cheap and self.effort(gap, best, level) / 3 > tol)
                 if is_done or self.work(level + 1) > _MOST_WORK or level > 11:
                     return Limit(best, max(error, 1e-13), level)

@@ -77,6 +77,18 @@ def first_chain(field: Field, start: Start, first: float, last: float, pinned: C
     return Chain(field, tuple(meshes))
 
 
+def even_meshes(field: Field, boxes: np.ndarray) -> tuple[Mesh, ...]:
+    meshes = []
+    for k, axis in enumerate(field.axes):
+        anchors = np.array(
+            [] if axis.target is None else [field.to_mesh(k, field.problem.span[0], axis.target)]
+        )
+        ends = np.append(boxes[k], anchors).clip(*axis.limits)
+        box = np.where(np.isin(axis.kinds, (PERIODIC, RESET)), axis.limits, [ends.min(), ends.max()])
+        meshes.append(mesh_with(box, np.full(2, np.ptp(box) / 40), anchors, math.inf))
+    return tuple(meshes)
+
+
 def _is_pinned(field: Field, k: int, side: int, pinned: Collection[Any]) -> bool:
     return (k, side) in pinned or field.axes[k].kinds[side] in (PERIODIC, RESET)
 

@@ -15,11 +15,10 @@ from itolab.kolmogorov.chain import Chain
 from itolab.kolmogorov.ends import EXIT, OPEN, PERIODIC, RESET
 from itolab.kolmogorov.extrapolation import check_error
 from itolab.kolmogorov.field import Field
-from itolab.kolmogorov.fitting import FITTED_PECLET, Fitter, Goal, first_chain, leak
+from itolab.kolmogorov.fitting import FITTED_PECLET, Fitter, Goal, even_meshes, first_chain, leak
 from itolab.kolmogorov.fokker_planck import TOLERANCES, describe, field_of
 from itolab.kolmogorov.jumps import MOST_NODES
 from itolab.kolmogorov.lines import SEAM, Lines
-from itolab.kolmogorov.meshes import mesh_with
 from itolab.kolmogorov.placing import masses_on
 from itolab.kolmogorov.plane_steps import DAMPING, FIFTH_DIFFERENCE
 from itolab.kolmogorov.starts import Start
@@ -136,16 +135,6 @@ def _first_line(fitter: Fitter, start: Start) -> Chain:
     return chain
 
 
-def _even_chain(field: Field, boxes: np.ndarray, cap: float) -> Chain:
-    meshes = []
-    for k, axis in enumerate(field.axes):
-        anchors = np.array([] if axis.target is None else [field.to_mesh(k, 0.0, axis.target)])
-        ends = np.append(boxes[k], anchors).clip(*axis.limits)
-        box = np.where(np.isin(axis.kinds, (PERIODIC, RESET)), axis.limits, [ends.min(), ends.max()])
-        meshes.append(mesh_with(box, np.full(2, np.ptp(box) / 40), anchors, math.inf))
-    return Chain(field, tuple(meshes), cap, is_closed=True)
-
-
 def _first_plane(field: Field, start: Start, cap: float, least: float) -> Chain:
     """An even mesh that grows or shrinks to hold each node's mass above ``least``.
 
@@ -156,7 +145,7 @@ def _first_plane(field: Field, start: Start, cap: float, least: float) -> Chain:
     boxes = centres + np.array([-1.0, 1.0]) * np.maximum(np.abs(centres), 1)
     before: tuple[Chain, np.ndarray] | None = None
     for attempt in range(_MOST_BOXES):
-        chain, inner, changes = _even_chain(field, boxes, cap), boxes.copy(), []
+        chain, inner, changes = Chain(field, even_meshes(field, boxes), cap, is_closed=True), boxes.copy(), []
         masses = np.abs(_null_vector(chain, masses_on(chain, start, 2)))
         if before and attempt > 8 and np.abs(np.abs(_null_vector(chain, masses[0])) - masses).sum() > 0.1:
             _check_held(*before)  # the mass is still spreading, more slowly than rounding can follow
@@ -170,7 +159,7 @@ def _first_plane(field: Field, start: Start, cap: float, least: float) -> Chain:
             boxes[k] += is_short * np.array([-0.25, 0.25]) * np.ptp(mesh.nodes) * 2 ** (attempt / 4)
             changes.append(is_loose or is_short.any())
         if not any(changes):
-            return _even_chain(field, inner, FITTED_PECLET)
+            return Chain(field, even_meshes(field, inner), FITTED_PECLET, is_closed=True)
     _check_held(chain, masses / masses.sum())
     raise no_law("the mass gathers on a point or a line, where it has no density")
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +14,10 @@ import numpy as np
 from itolab.expr.nodes import Node
 from itolab.kolmogorov.axes import UnsupportedError
 from itolab.kolmogorov.chain import Chain, Run
-from itolab.kolmogorov.fitting import FITTED_PECLET, Fitter, Goal, first_chain, leak
+from itolab.kolmogorov.fitting import FITTED_PECLET, Fitter, Goal, even_meshes, first_chain, leak
 from itolab.kolmogorov.frames import following
 from itolab.kolmogorov.placing import masses_on
+from itolab.kolmogorov.scouting import Scouts, scouts_of
 from itolab.kolmogorov.starts import Start
 from itolab.kolmogorov.steps import divided, halved_steps
 from itolab.sde.problem import Problem
@@ -122,54 +125,67 @@ def _thinness(chosen: Plan) -> float:
     return float(1 / max(1 - (x * y * masses).sum() ** 2 / spreads, 0.01)) if spreads > 0 else 1.0
 
 
+def _trial(
+    chain: Chain, start: Start, edges: np.ndarray, first: float, weights: np.ndarray | None = None
+) -> tuple[Run, np.ndarray, np.ndarray]:
+    """The run, the edges that it kept, and how much each matters. With no ``weights`` it is a rough one."""
+    kept, rough = snapshots(edges, chain), weights is None
+    run = chain.march(masses_on(chain, start, 2 if rough else 6), edges, kept, weights=weights, rough=rough)
+    if rough and not np.isfinite(run.states).all():
+        raise ValueError(
+            "the solution is not finite; look for a coefficient that is infinite or undefined within reach of "
+            "x0, and give the model a domain or a boundary that keeps clear of it"
+        )
+    return run, kept, np.minimum((edges[kept] - edges[0]) / (first - edges[0]), 1)
+
+
+def _roughly_fitted(
+    fitter: Fitter, start: Start, edges: np.ndarray, first: float, scouts: Callable[[], Scouts]
+) -> Chain:
+    field, is_line = fitter.field, len(fitter.field.axes) == 1
+    chain = first_chain(field, start, first, edges[-1], fitter.pinned)
+    refinement, is_held = int(len(edges) < 32), False
+    for _ in range(8):
+        run, _, scales = _trial(chain, start, halved_steps(edges, refinement), first)
+        if not is_held and _leaks(chain, run):
+            if not (is_line or fitter.pinned) and (box := scouts().box(field)) is not None:
+                return Chain(field, even_meshes(field, box))
+            if len(edges) * 2**refinement < 512:
+                refinement += 3  # long implicit steps overstate growth
+                run, _, scales = _trial(chain, start, halved_steps(edges, refinement), first)
+        is_held = is_held or not _leaks(chain, run)
+        chain, worst = fitter.revised(
+            chain, run.states, scales, np.ones(chain.shape), True, is_line or not is_held
+        )
+        if worst < 1.2 * fitter.goal.resolution and is_held:
+            break
+    return chain
+
+
 def plan(fitter: Fitter, start: Start, times: np.ndarray, knots: np.ndarray, first: float) -> Plan:
     """``times`` rise from after the start. The solution must be accurate from time ``first`` on."""
     field, goal, t0 = fitter.field, fitter.goal, fitter.field.problem.span[0]
     is_line, fresh = len(field.axes) == 1, dataclasses.replace(fitter, extended={}, spacings={}, anchors={})
     edges = first_steps(t0, times, knots, (first - t0) / 32)
 
-    def trial(
-        chain: Chain, edges: np.ndarray, weights: np.ndarray | None
-    ) -> tuple[Run, np.ndarray, np.ndarray]:
-        kept, rough = snapshots(edges, chain), weights is None
-        state = masses_on(chain, start, 2 if rough else 6)
-        run = chain.march(state, edges, kept, weights=weights, rough=rough)
-        if rough and not np.isfinite(run.states).all():
-            raise ValueError(
-                "the solution is not finite; look for a coefficient that is infinite or undefined within reach of "
-                "x0, and give the model a domain or a boundary that keeps clear of it"
-            )
-        return run, kept, np.minimum((edges[kept] - t0) / (first - t0), 1)
-
-    chain = first_chain(field, start, first, times[-1], fitter.pinned)
-    refinement, is_held = int(len(edges) < 32), False
-    for _ in range(8):
-        run, kept, scales = trial(chain, halved_steps(edges, refinement), None)
-        if not is_held and _leaks(chain, run) and len(edges) * 2**refinement < 512:
-            refinement += 3  # long implicit steps overstate growth
-            run, kept, scales = trial(chain, halved_steps(edges, refinement), None)
-        is_held = is_held or not _leaks(chain, run)
-        chain, worst = fitter.revised(
-            chain, run.states, scales, np.ones(chain.shape), True, is_line or not is_held
-        )
-        if worst < 1.2 * goal.resolution and is_held:
-            break
+    scouts = functools.cache(lambda: scouts_of(field, start))
+    chain = _roughly_fitted(fitter, start, edges, first, scouts)
     if not is_line:
         chain = dataclasses.replace(chain, cap=FITTED_PECLET)
     if not field.is_moving:
         chain = fitter.around_features(chain, field.terms.roots)
 
-    may_follow, weights = not field.is_moving, np.ones(chain.shape)
+    may_follow, weights, gross = not field.is_moving, np.ones(chain.shape), math.inf
     may_shear = not is_line and fitter.importance is None  # a payoff's kinks lie along the axes
     for attempt in range(_MOST_TRIALS):
-        run, kept, scales = trial(chain, edges, weights)
+        run, kept, scales = _trial(chain, start, edges, first, weights)
         result = Plan(chain, edges, run, kept, fitter)
         edges = finer_steps(edges, run.errors, chain, goal, first)
-        if (
-            not np.abs(run.states[-1]).sum() < 1.3 * abs(run.states[-1].sum()) + 0.01
-            and edges is not result.edges
-        ):
-            continue  # such steps say nothing of the mesh
+        earlier, gross = gross, np.abs(run.states[-1]).sum()
+        if not gross < 1.3 * abs(run.states[-1].sum()) + 0.01 and edges is not result.edges:
+            if is_line or not 0.8 * earlier < gross < min(1.1 * earlier, 10):
+                continue  # such steps say nothing of the mesh
+            edges, gross = result.edges, math.inf  # the ripples are the mesh's, and no step will calm them
         if not np.isfinite(run.states).all():
             raise UnsupportedError("its solution on a mesh is not finite")
         emphasis = fitter.emphasis(chain, run.states[-1])
@@ -192,7 +208,7 @@ def plan(fitter: Fitter, start: Start, times: np.ndarray, knots: np.ndarray, fir
         is_costly = is_costly or (is_line and unsigned > 1.003)
         if may_follow and is_costly and (is_fast or chain.cap < math.inf):
             may_follow, moving = False, following(field, start, knots, first, may_shear)
-            if moving is not None:
+            if moving is not None and (is_line or not scouts().stray_from(moving, field)):
                 followed = plan(dataclasses.replace(fresh, field=moving), start, times, knots, first)
                 # A fixed mesh that ripples, or holds a ridge, has far to go yet.
                 future = min(unsigned, 10) ** 4 * (thinness**2 if moving.shear else 1)

@@ -30,6 +30,10 @@ from itolab.kolmogorov.truncation import Truncation, truncation
 from itolab.sde.coefficients import TIME
 
 _MOST_PROBES = 512
+_COSTLY = 5e7
+_DISAGREE = (
+    "il.backward cannot solve this: finer meshes do not agree on one digit; the expectation may be infinite"
+)
 
 Payoffs = Callable[[Chain], np.ndarray]
 
@@ -168,7 +172,12 @@ class _Backward(Ladder):
     def solve(self, level: int) -> np.ndarray:
         if level:
             self.chains.append(self.chains[-1].halved)
-        return _march(self.chains[level], self.payoff, halved_steps(self.edges, level)).states[0]
+        values = _march(self.chains[level], self.payoff, halved_steps(self.edges, level)).states[0]
+        if level and self.work(level + 1) > _COSTLY:
+            least = np.abs(_interpolated(self.chains[level], values, self.probes)).min()
+            if least > 1e4 * self.typical:  # vast payoffs far out have swamped the steps
+                raise ValueError(_DISAGREE)
+        return values
 
     def work(self, level: int) -> float:
         return work_of(self.chains[0], len(self.edges), level)
@@ -278,8 +287,6 @@ def solve_backward(field: Field, payoff: Node, x: np.ndarray, tol: float) -> Sur
     ladder = _Backward(chain, payoffs, edges, x, typical)
     values, error, level = ladder.limit(tol)
     if not error < 0.5:
-        raise ValueError(
-            "il.backward cannot solve this: finer meshes do not agree on one digit; the expectation may be infinite"
-        )
+        raise ValueError(_DISAGREE)
     check_error(max(error, cut.doubt / typical), tol, "the expectation")
     return Surface(ladder.chains[level], values, _blurred(ladder.errors, level) + cut.doubt)

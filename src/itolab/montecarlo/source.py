@@ -15,7 +15,7 @@ TILE = 32
 """Blocks of paths start at a multiple of this. With Sobol points, each path of a tile is in its own replicate."""
 
 Slide = Callable[[np.ndarray, float], np.ndarray]
-"""From each path's change in a quantity, and a factor on the noise: values and derivatives, ``(2, times, size, paths)``."""
+"""From each path's change and a factor on its noise: values and derivatives, ``(2, times, size, paths)``."""
 
 
 class Bridge(NamedTuple):
