@@ -113,6 +113,8 @@ Factorise = Callable[[Kernel, Observations], Factor]
 
 def _informative(kernel: Kernel, data: Observations) -> Any:
     """Which observations to keep: an exact one says nothing new if it is repeated, or had no variance."""
+    if data.least_noise > 0:
+        return np.arange(len(data))
     exact = np.flatnonzero(np.broadcast_to(data.noise == 0, len(data)))
     is_repeat = np.diff(data.t[exact]) == 0
     earlier, later = exact[:-1][is_repeat], exact[1:][is_repeat]

@@ -7,8 +7,9 @@ segment forwards again, so memory does not grow with the size of the state times
 from __future__ import annotations
 
 import copy
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,9 @@ _WARM_UP = 4096
 _INDEPENDENT = 1e-7
 _CARRIED = 1e-6
 _SHARP = 1e10
+
+Stretch = tuple[Observations, float, np.ndarray, Any]
+"""Events, the time and the state before them, and a tag."""
 
 
 class Trace(NamedTuple):
@@ -149,6 +153,32 @@ class Filter:
         self._forward(events, previous, state, *trace[2:])
         return trace
 
+    def after(self, events: Observations, previous: float, state: np.ndarray) -> np.ndarray:
+        return self._forward(events, previous, state, np.empty((len(events), *self.system.law_shape))).after
+
+    @property
+    def longest(self) -> int:
+        """The most events in one of the `traces`."""
+        return 3 * self.length
+
+    def traces(self, stretches: Iterable[Stretch], count: int) -> Iterator[tuple[Trace, Any]]:
+        """Each with its tag, and good until the next is asked for. For many events, a thread works one ahead."""
+        size, threads = min(count, self.longest), self.threads or available_threads()
+        if count <= 4 * self.length or self.system.rates is None or threads == 1:
+            room = self.room(size, self.states[0])
+            yield from ((self.trace(*stretch[:3], room), stretch[3]) for stretch in stretches)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as aside:
+            rooms = itertools.cycle([self.room(size, self.states[0]) for _ in range(2)])
+            begun = ((aside.submit(self.trace, *own[:3], next(rooms)), own[3]) for own in stretches)
+            for (future, tag), _ in itertools.pairwise(itertools.chain(begun, [None])):  # type: ignore[misc]
+                yield future.result(), tag
+
+    def _segment_traces(self, numbers: Iterable[int]) -> Iterator[tuple[Trace, int]]:
+        return self.traces(((*self.segment(k), self.states[k], k) for k in numbers), len(self.data))
+
     def backward(self, trace: Trace, adjoint: np.ndarray, **outputs: np.ndarray) -> np.ndarray:
         """The adjoint before a trace's events, from that after. See `recursions.backward` for the outputs."""
         adjoint, (events, previous, laws, states, updates) = adjoint.copy(), trace
@@ -170,8 +200,8 @@ class Filter:
 
     def innovations(self) -> np.ndarray:
         """Standardised, and NaN for the observations that do not count."""
-        traces = (self.trace(*self.segment(k), self.states[k]) for k in range(self.segments))
-        updates = np.concatenate([trace.updates.real for trace in traces])
+        traces = self._segment_traces(range(self.segments))
+        updates = np.concatenate([trace.updates.real.copy() for trace, _ in traces])
         scores = np.where(updates[:, -1] > 0, updates[:, self.system.size] * np.sqrt(updates[:, -1]), np.nan)
         scores[self.head] = np.nan
         return scores
@@ -314,12 +344,11 @@ class Filter:
 
     def _derivatives(self, visit: Callable[[Trace, np.ndarray], None] | None) -> Derivatives:
         d, state = self.system.size, self.states[0]
-        room = self.room(min(len(self.data), self.length), state)
-        adjoint, all_pulls = np.zeros((d, state.shape[1] - 1), state.dtype), np.empty_like(room[0])
+        adjoint = np.zeros((d, state.shape[1] - 1), state.dtype)
+        all_pulls = np.empty((min(len(self.data), self.length), *self.system.law_shape))
         scores, rates = np.empty((len(self.data), 2)), np.zeros(self.system.law_shape)
         total = None if visit else np.zeros_like(self.steps.table)
-        for number in reversed(range(self.segments)):
-            trace = self.trace(*self.segment(number), self.states[number], room)
+        for trace, number in self._segment_traces(reversed(range(self.segments))):
             pulls, own = all_pulls[: len(trace.events)], scores[number * self.length :]
             adjoint = self.backward(trace, adjoint, pulls=pulls, scores=own)
             if visit:

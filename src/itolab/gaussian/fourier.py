@@ -18,6 +18,7 @@ from itolab.engine.staged.layout import reshaped, transpose
 Complex = tuple[Any, Any]
 
 
+@functools.lru_cache(maxsize=64)
 def fast_length(least: int) -> int:
     """The least number from this one on with no prime factor above 5."""
     odd = (3**a * 5**b for a in range(5) for b in range(5))

@@ -1,5 +1,6 @@
 """Users' functions of time, applied to whole arrays."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -23,35 +24,45 @@ def elementwise(
     """
     named = named or {}
     varying = {name: value for name, value in named.items() if isinstance(value, np.ndarray)}
-    arrays = np.broadcast_arrays(*inputs, *varying.values())
-    shape, count = arrays[0].shape, len(inputs)
-    if not arrays[0].size:
+    whole, count = np.broadcast(*inputs, *varying.values()), len(inputs)
+    shape, parts = whole.shape, whole.iters
+    if not whole.size:
         return np.empty(shape)
 
     def call(*values: Any) -> Any:
         return function(*values[:count], **{**named, **dict(zip(varying, values[count:], strict=True))})
 
-    places = [np.unravel_index(k, shape) for k in np.linspace(0, arrays[0].size - 1, _PROBES).astype(int)]
-    points = [[array[place] for array in arrays] for place in places]
+    places = [k * (whole.size - 1) // (_PROBES - 1) for k in range(_PROBES)]
+    points = [[part[place] for part in parts] for place in places]
     with np.errstate(all="ignore"):
         expected = [_one_number(call(*point), label) for point in points]
         try:
-            values = np.broadcast_to(np.asarray(call(*inputs, *varying.values()), float), shape)
-            slack = 1e-9 * np.abs(expected).max(where=np.isfinite(expected), initial=0)
-            is_right = np.allclose([values[k] for k in places], expected, 0, slack, equal_nan=True)
+            values = np.asarray(call(*inputs, *varying.values()), float)
+            values = values.view() if values.shape == shape else np.broadcast_to(values, shape)
+            values.flags.writeable = False  # it may be the caller's own array
+            is_right = _agree([values.item(k) for k in places], expected)
         except (TypeError, ValueError, IndexError):
             is_right = False
         if not is_right:
             fixed = {name: value for name, value in named.items() if name not in varying}
+            arrays = np.broadcast_arrays(*inputs, *varying.values())
             values = _traced(function, label, arrays, list(varying), fixed, points)
     if finite and not np.isfinite(values).all():
-        place = np.unravel_index(np.argmin(np.isfinite(values)), shape)
-        point = ", ".join(f"{array[place]:g}" for array in arrays)
-        raise ValueError(f"{label} must be finite, but it is {values[place]} at ({point})")
+        place = int(np.argmin(np.isfinite(values)))
+        point = ", ".join(f"{part[place]:g}" for part in parts)
+        raise ValueError(f"{label} must be finite, but it is {values.item(place)} at ({point})")
     return values
 
 
+def _agree(found: list[float], expected: list[float]) -> bool:
+    slack = 1e-9 * max([abs(x) for x in expected if math.isfinite(x)], default=0)
+    pairs = zip(found, expected, strict=True)
+    return all(a == b or abs(a - b) <= slack or (math.isnan(a) and math.isnan(b)) for a, b in pairs)
+
+
 def _one_number(value: Any, label: str) -> float:
+    if isinstance(value, float):
+        return float(value)
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "fiub":
         raise ValueError(f"{label} must return one real number for each point, got {value!r}")

@@ -10,6 +10,8 @@ from typing import Any
 
 from itolab.engine.staged import across, span
 
+ALWAYS_UNROLLED, LARGEST_UNROLLED = 3, 8
+
 
 def dimensions(layout: Any) -> tuple[Any, Any]:
     """The size of the state, and of its widest block."""

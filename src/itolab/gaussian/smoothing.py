@@ -10,7 +10,7 @@ import numpy as np
 
 from itolab.core.checks import check_memory
 from itolab.gaussian import joint
-from itolab.gaussian.filtering import Filter, Trace
+from itolab.gaussian.filtering import Filter, Stretch, Trace
 from itolab.gaussian.last_digits import MOMENT_TOLERANCE, nudged, undetermined
 from itolab.gaussian.observations import Observations
 from itolab.gaussian.system import System, unpacked
@@ -120,30 +120,16 @@ class Smoother:
         """
         found, adjoints = self._filter_for(asked)
         self._check_growth(asked, found.first)
-        # A segment ends at its last observation, since that is where the next one's adjoint holds.
-        bounds = np.searchsorted(asked, self.data.t[found.length - 1 : -1 : found.length], "right").tolist()
-        bounds, room = [0, *bounds, len(asked)], None
         adjoints.setdefault(found.segments, np.zeros_like(found.states[0][:, :-1], order="C"))
-        for number in reversed(range(found.segments)):
-            begin, end = bounds[number : number + 2]
-            if end == 0:
-                return
-            if begin == end and number in adjoints and not (joined and end < len(asked)):
-                continue
-            events, previous = found.segment(number)
-            events, stops = _merged(events, asked[begin:end])
-            cuts = range(0, len(events), 2 * found.length)
-            pieces = [events.pick(slice(cut, cut + cuts.step)) for cut in cuts]
-            starts = [(previous, found.states[number])]
-            room = room or found.room(min(cuts.step, len(self.data) + len(asked)), found.states[0])
-            for piece in pieces[:-1]:
-                starts.append((float(piece.t[-1]), found.trace(piece, *starts[-1], room).states[-1].copy()))
-            carried = [adjoints[number + 1]]
-            for cut, piece, start in zip(cuts[::-1], pieces[::-1], starts[::-1], strict=True):
-                low, high = np.searchsorted(stops, [cut, cut + cuts.step])
-                part = slice(begin + low, begin + high)
-                yield found, found.trace(piece, *start, room), part, stops[low:high] - cut, carried
-            adjoints.setdefault(number, carried[0])
+        pieces, carried = _pieces(found, asked, set(adjoints), joined), [adjoints[found.segments]]
+        for trace, (number, is_first, is_last, part, stops) in found.traces(
+            pieces, len(self.data) + len(asked)
+        ):
+            if is_last:
+                carried[0] = adjoints[number + 1]
+            yield found, trace, part, stops, carried
+            if is_first:
+                adjoints.setdefault(number, carried[0])
 
     def moments(self, asked: np.ndarray, shown: np.ndarray) -> np.ndarray:
         """At sorted times, the mean and the variance of each row of ``shown``: ``(times, 2, rows)``."""
@@ -203,6 +189,33 @@ class Smoother:
                 chain.transfers[part.stop] = chain.transfers[part.stop] @ transfers[-1]
         assert chain is not None
         return chain
+
+
+def _pieces(found: Filter, asked: np.ndarray, known: set[int], joined: bool) -> Iterator[Stretch]:
+    """From the last to the first. A segment is left out if nothing is asked of it and its adjoint is ``known``.
+
+    Each is tagged with its segment, whether it begins and ends that, its part of the times, and their events.
+    """
+    # A segment ends at its last observation, since that is where the next one's adjoint holds.
+    ends = found.data.t[found.length - 1 : -1 : found.length]
+    bounds = [0, *np.searchsorted(asked, ends, "right").tolist(), len(asked)]
+    for number in reversed(range(found.segments)):
+        begin, end = bounds[number : number + 2]
+        if end == 0:
+            return
+        if begin == end and number in known and not (joined and end < len(asked)):
+            continue
+        events, previous = found.segment(number)
+        events, stops = _merged(events, asked[begin:end])
+        cuts = range(0, len(events), found.longest)
+        pieces = [events.pick(slice(cut, cut + cuts.step)) for cut in cuts] if len(cuts) > 1 else [events]
+        starts = [(previous, found.states[number])]
+        for piece in pieces[:-1]:
+            starts.append((float(piece.t[-1]), found.after(piece, *starts[-1])))
+        for cut, piece, start in zip(cuts[::-1], pieces[::-1], starts[::-1], strict=True):
+            low, high = np.searchsorted(stops, [cut, cut + cuts.step]).tolist()
+            place = number, cut == 0, cut == cuts[-1]
+            yield piece, *start, (*place, slice(begin + low, begin + high), stops[low:high] - cut)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

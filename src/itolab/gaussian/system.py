@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from itolab.gaussian.layout import ALWAYS_UNROLLED, LARGEST_UNROLLED
 from itolab.gaussian.transitions import Transitions
 
-ALWAYS_UNROLLED, LARGEST_UNROLLED = 3, 8
 UNROLLED_FROM = 40_000
 """For fewer events, compiling straight code for a larger state is not worth the wait."""
 
@@ -91,9 +91,7 @@ class System:
     def loop_layout(self, count: int) -> Any:
         """The layout as the compiled loops should have it for so many events."""
         d, w = self.size, int(self.layout[0, 2])
-        is_long = (
-            count >= UNROLLED_FROM * max(1, d * w * (d + w) / 200) ** 2.5
-        )  # as the time to compile grows
+        is_long = count >= UNROLLED_FROM * max(1, d * w * (d + w) / 200) ** 2  # as the time to compile grows
         is_unrolled = d <= (LARGEST_UNROLLED if is_long else ALWAYS_UNROLLED)
         return tuple(map(tuple, self.layout.tolist())) if is_unrolled else self.layout
 

@@ -32,10 +32,11 @@ from itolab.engine.staged import (
     when,
 )
 from itolab.expr.nodes import INT
-from itolab.gaussian.layout import add_row, block_of, copy, dimensions
+from itolab.gaussian.layout import ALWAYS_UNROLLED, add_row, block_of, copy, dimensions
 
 TERMS = 8
 _BATCH = 64
+_WIDEST_PULLED = 4
 _REACH = 1 / 64
 _TABLE_NUMBERS = 2**16
 
@@ -45,6 +46,9 @@ class Transitions:
 
     def __init__(self, rates: np.ndarray, layout: Any, reach: float, count: int) -> None:
         self.layout, reach = layout, reach or 1.0
+        # Straight code for these loops would take seconds to compile, and save next to nothing.
+        self._for_table = layout if len(layout) <= ALWAYS_UNROLLED else np.asarray(layout)
+        self._for_pulls = layout if layout[0][2] <= _WIDEST_PULLED else self._for_table
         speed = max(sum(map(abs, row)) for row in rates[:, : layout[0][2]].tolist())
         longest = math.frexp(reach)[1]
         power = min(longest, math.frexp(_REACH / speed)[1] - 1) if speed * reach > _REACH / 2 else longest
@@ -55,7 +59,7 @@ class Transitions:
         levels = -((power - longest) // self.bits)
         self.table = np.zeros((TERMS + levels * (2**self.bits - 1), *rates.shape))
         self.table[0] = rates * self.unit
-        _tabulate(layout, self.bits, self.table)
+        _tabulate(self._for_table, self.bits, self.table)
 
     def fill(self, previous: float, t: np.ndarray, laws: np.ndarray) -> None:
         """The law from each time to the next."""
@@ -63,11 +67,11 @@ class Transitions:
 
     def pull(self, previous: float, t: np.ndarray, pulls: np.ndarray, total: np.ndarray) -> None:
         """Add the derivative in the table to ``total``, given the derivative in each law."""
-        _pull(self.layout, self.table, self.unit, self.bits, previous, t, pulls, total)
+        _pull(self._for_pulls, self.table, self.unit, self.bits, previous, t, pulls, total)
 
     def rate_derivative(self, total: np.ndarray) -> np.ndarray:
         """From the derivative in the table, which it uses up, to that in the rates."""
-        _untabulate(self.layout, self.bits, self.table, total)
+        _untabulate(self._for_table, self.bits, self.table, total)
         return total[0] * self.unit
 
 
