@@ -188,3 +188,26 @@ def test_adaptive_steps_meet_boundaries():
     clock = il.ODE(lambda t, x: 2 - x, boundary=il.Reset(1, 0))
     spikes = il.simulate(clock, [0, 3], x0=0, rtol=1e-6).events[0]
     np.testing.assert_allclose(spikes, math.log(2) * np.arange(1, 5), rtol=1e-3)
+
+
+@pytest.mark.parametrize("rho", [0, 0.9, -1])
+@pytest.mark.parametrize("dt", [1, 0.1])
+def test_other_components_stop_where_they_were_at_the_hit(rho, dt):
+    """By optional stopping Y has mean 0, and what X does not explain of it is normal, given the time."""
+    model = il.SDE.parse(
+        f"dX = dW1; dY = dW2; dW1*dW2 = {rho}*dt", boundary=il.Absorb(upper=0.5, component="X")
+    )
+    p = il.simulate(model, [0, 1], x0=[0, 0], dt=dt, paths=40_000, rng=1)
+    (x, y), lasted = p.x[:, -1].T, np.minimum(p.events.first, 1)
+    assert_mean(y, 0)
+    if abs(rho) == 1:
+        np.testing.assert_allclose(y, rho * x, atol=1e-7)
+    else:
+        assert_law((y - rho * x) / np.sqrt(lasted * (1 - rho**2)), stats.norm.cdf)
+
+
+def test_a_jump_over_a_wall_takes_the_other_components_with_it():
+    model = il.SDE(
+        lambda t, x: 0 * x, 0.0, jumps=il.Jumps(50, [1.0, 3.0]), boundary=il.Absorb(upper=0.5, component=0)
+    )
+    np.testing.assert_array_equal(il.simulate(model, 1, x0=[0, 0], rng=1).x[0, -1], [0.5, 3])

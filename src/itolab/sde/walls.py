@@ -5,7 +5,7 @@ import math
 from itolab.engine.program import Record, Variables
 from itolab.expr import loops, ops
 from itolab.expr.nodes import FALSE, FLOAT, INT, TRUE, Node, constant, symbol
-from itolab.expr.tensor import Tensor, elementwise
+from itolab.expr.tensor import Tensor, derived, elementwise
 from itolab.sde import streams
 from itolab.sde.boundaries import Wall
 from itolab.sde.equation import Equation, with_component
@@ -68,7 +68,7 @@ def meet_walls(equation: Equation, t: Node, before: Tensor, after: State, w: Inc
         elif wall.action == "reset":
             y = elementwise(ops.select, fraction <= 1, _reset(equation, t, y, wall, fraction, w), y)
         elif wall.action == "absorb":
-            stopped = with_component(x + (after.x - x) * fraction, wall.component, wall.level)
+            stopped = _at_the_wall(equation, t, x, after.x, wall, fraction, w)
             y = elementwise(ops.select, is_first, stopped, y)
     y, happened = equation.wrap(equation.within(equation.bounce(y), "reflect", "absorb")), earliest <= 1
     time = t if w is None else t + earliest * w.h
@@ -129,6 +129,21 @@ def hitting_fraction(start: Node, end: Node, variance: Node, stream: int, index:
     d = a * b + p + ops.sqrt(p * (p + 2 * a * b))
     is_early = loops.draw("uniform", stream + 1, index, zero)[0] * (d + a * b) <= d
     return ops.select(a > 0, ops.select(is_early, a * a / (a * a + d), d / (d + b * b)), 0)
+
+
+def _at_the_wall(
+    equation: Equation, t: Node, x: Tensor, y: Tensor, wall: Wall, fraction: Node, w: Increments | None
+) -> Tensor:
+    """The state at a hit: the bridge from ``x`` to ``y``, given that one component is then at the level."""
+    k, state = wall.component, y if w is None else x + (y - x) * fraction
+    if w is not None and equation.size > 1:
+        # H is independent of both ends, so it serves as the bridge's normal.
+        state = (state + equation.noise(t, x, w.H) * ops.sqrt(12 * fraction * (1 - fraction))).stored()
+        loadings = equation.loadings(t, x)
+        covariance = equation.noise(t, x, derived(w.H.shape, lambda j: loadings.at(k, j), loadings)).stored()
+        own = covariance.at(k)
+        state = state + covariance * ops.select(own > 0, (wall.level - state.at(k)) / own, 0)
+    return with_component(state, k, wall.level)
 
 
 def _reset(
