@@ -211,3 +211,18 @@ def test_a_jump_over_a_wall_takes_the_other_components_with_it():
         lambda t, x: 0 * x, 0.0, jumps=il.Jumps(50, [1.0, 3.0]), boundary=il.Absorb(upper=0.5, component=0)
     )
     np.testing.assert_array_equal(il.simulate(model, 1, x0=[0, 0], rng=1).x[0, -1], [0.5, 3])
+
+
+@pytest.mark.parametrize("rho", [1, 0.5])
+def test_correlated_components_cross_their_walls_together(rho):
+    """The chance to stay in a wedge is a series of Bessel functions (Iyengar, 1985)."""
+    angle, survival = np.arccos(-rho), 2 * stats.norm.cdf(0.5) - 1
+    if rho < 1:
+        r, n = 0.5 / np.sin(angle / 2), np.arange(1, 40, 2)
+        bessels = sum(special.ive((n * np.pi / angle + side) / 2, r**2 / 4) for side in (-1, 1))
+        survival = r * np.sqrt(2 / np.pi) * (np.sin(n * np.pi / 2) / n * bessels).sum()
+    model = il.SDE.parse(f"dX = dW1; dY = dW2; dW1*dW2 = {rho}*dt", boundary=il.Absorb(upper=0.5))
+    p = il.simulate(model, [0, 1], x0=[0, 0], dt=0.25, paths=200_000, rng=1)
+    assert_mean(p.events.count == 0, survival)
+    found = il.expect(model, "(X < 0.5)*(Y < 0.5)", 1, x0=[0, 0], tol=2e-3, rng=1)
+    assert abs(found.value - survival) < 4 * found.error

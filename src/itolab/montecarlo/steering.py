@@ -131,6 +131,8 @@ class Coarse(Joined):
     def bridge_exponential(
         self, stream: int, zero: Node, project: Projection, rate: Node, drift: Node = ZERO
     ) -> Node:
+        if stream == streams.SPACE_TIME:  # taken from the halves, it would have their joint law
+            return Increments.bridge_exponential(self, stream, zero, project, rate, drift)
         if self._follows or stream < streams.TRACKERS:
             return super().bridge_exponential(stream, zero, project, rate, drift)
         return self._halves[0].bridge_exponential(stream, zero, project, rate, drift)

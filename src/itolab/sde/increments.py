@@ -66,8 +66,14 @@ class Increments:
     def bridge_exponential(
         self, stream: int, zero: Node, project: Projection, rate: Node, drift: Node = ZERO
     ) -> Node:
-        """The unit exponential that decides how high ``drift t + project(W)`` rises within the step."""
-        return loops.draw("exponential", stream, self.index, zero)[0]
+        """The unit exponential that decides how high ``drift t + project(W)`` rises within the step.
+
+        On the stream of ``H`` it is ranked as the bridge's mean, so that correlated projections rise together.
+        """
+        if stream != streams.SPACE_TIME:
+            return loops.draw("exponential", stream, self.index, zero)[0]
+        height = loops.pinned(project(self.H), zero) / ops.sqrt(rate * self.h / 6)
+        return ops.select(rate > 0, -ops.log(0.5 * ops.erfc(height)), 0)
 
 
 def bridge_maximum(rise: Node, variance: Node, exponential: Node) -> Node:

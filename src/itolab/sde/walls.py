@@ -84,6 +84,12 @@ def shown(equation: Equation, x: Tensor) -> Tensor:
     return equation.within(x, "reset")
 
 
+def _may_be_correlated(equation: Equation) -> bool:
+    """Whether walls act on several components that could share a noise."""
+    has_own_noises = len(equation.stated.diffusion.shape) == 1 and equation.mixing is None
+    return not has_own_noises and len({wall.component for wall in equation.walls}) > 1
+
+
 def _crossing(
     equation: Equation,
     t: Node,
@@ -107,7 +113,8 @@ def _crossing(
 
     def farthest(zero: Node) -> list[Node]:
         drift = wall.side * equation.drift(t, x).at(wall.component)
-        height = w.bridge_exponential(stream, zero, project, rate, drift)
+        source = streams.SPACE_TIME if _may_be_correlated(equation) else stream
+        height = w.bridge_exponential(source, zero, project, rate, drift)
         return [bridge_maximum(start - end, variance, height) - start]
 
     is_near = moving & (start * end <= _OUT_OF_REACH * variance)
