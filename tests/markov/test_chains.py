@@ -335,3 +335,34 @@ def test_models_and_results_pickle():
     for thing in ctmc, paths, il.density(ctmc, [1, 2], x0="a"), il.first_passage(ctmc, x0="a", target="c"):
         assert repr(pickle.loads(pickle.dumps(thing))) == repr(thing)
     close(pickle.loads(pickle.dumps(paths)).events.times, paths.events.times)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_classes_and_periods_are_those_of_the_matrix_powers(seed):
+    rng, size = np.random.default_rng(seed), 12
+    links = np.eye(size, dtype=bool)[rng.permutation(size)] | (rng.random((size, size)) < 0.002 * seed)
+    if seed % 2:
+        links[rng.integers(size)] = np.arange(size) == rng.integers(size)
+    powers = np.array([np.linalg.matrix_power(links, k) for k in range(1, 3 * size)])
+    reaches = powers.any(axis=0) | np.eye(size, dtype=bool)
+    groups = sorted({tuple(np.flatnonzero(row)) for row in reaches & reaches.T})
+    periods = [np.gcd.reduce(np.flatnonzero(powers[:, k, k]) + 1) for k in range(size)]
+    recurrent = [group for group in groups if reaches[group[0]].sum() == len(group)]
+    for kind in np.array, sparse.csr_array:
+        chain = il.MarkovChain(kind(links / links.sum(axis=1, keepdims=True)))
+        assert chain.communicating_classes() == list(map(list, groups))
+        assert chain.recurrent_classes() == list(map(list, recurrent))
+        assert [chain.period(k) for k in range(size)] == periods
+        assert chain.period() == np.lcm.reduce([periods[group[0]] for group in recurrent])
+
+
+@pytest.mark.parametrize("t", [0, 0.01, 3, 200])
+def test_the_transition_matrix_of_a_thin_generator_is_scipys(t):
+    from scipy.linalg import expm
+
+    rng = np.random.default_rng(1)
+    rates = rng.random((133, 133)) * (rng.random((133, 133)) < 0.025) * (1 - np.eye(133))
+    generator = rates - np.diag(rates.sum(axis=1))
+    for kind in np.array, sparse.csr_array:
+        found = il.CTMC(kind(generator)).transition_matrix(t)
+        np.testing.assert_allclose(found, expm(t * generator), rtol=1e-10, atol=1e-15)

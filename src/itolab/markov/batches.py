@@ -51,13 +51,9 @@ _BATCH, _LIMIT = symbol("$batch", INT), symbol("$most_events", INT)
 def batched_if_busy(run: Run, reactor: Reactor) -> Run:
     """A pilot with a fixed seed decides, so that a path does not depend on how many others there are."""
     kinetics, times = reactor.kinetics, run.times
-    has_fixed_changes = all(step.op == "const" for row in kinetics.changes for step in row)
-    if (
-        kinetics.timed
-        or not has_fixed_changes
-        or len(kinetics.rates) > _MOST_REACTIONS
-        or times.intervals > _MOST_STOPS
-    ):
+    if len(kinetics.rates) > _MOST_REACTIONS or times.intervals > _MOST_STOPS or kinetics.timed:
+        return run
+    if any(step.op != "const" for row in kinetics.changes for step in row):
         return run
     enough = max(_PILOT_EVENTS + 4 * times.intervals, _EVENTS_PER_STOP * times.intervals)
     pilot = dataclasses.replace(run, key=0, max_events=_PILOT_EVENTS + 4 * times.intervals, place=ONE_THREAD)

@@ -85,11 +85,11 @@ class FiniteChain(Process, Summarised):
     def communicating_classes(self) -> list[list[Any]]:
         """The groups of states that all lead to one another."""
         member, is_closed = self.partition
-        return [self.states[part].tolist() for part in classes.members(member, np.ones_like(is_closed))]
+        return classes.members(member, np.ones_like(is_closed), self.states)
 
     def recurrent_classes(self) -> list[list[Any]]:
         """The communicating classes that are never left."""
-        return [self.states[part].tolist() for part in classes.members(*self.partition)]
+        return classes.members(*self.partition, self.states)
 
     def transient_states(self) -> list[Any]:
         member, is_closed = self.partition
@@ -198,10 +198,7 @@ class MarkovChain(FiniteChain):
         member, is_closed = self.partition
         if state is not None:
             is_closed = np.arange(len(is_closed)) == member[self.space.position(state, "state")]
-        parts = classes.members(member, is_closed)
-        if state is None:
-            parts = [part for part in parts if len(part) > 1]
-        return int(np.lcm.reduce([1, *(classes.period_of(self.matrix, part) for part in parts)]))
+        return classes.period_of(self.matrix, member, is_closed)
 
 
 class CTMC(FiniteChain):

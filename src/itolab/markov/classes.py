@@ -1,5 +1,9 @@
 """Which states lead to which: communicating classes, closed classes and periods."""
 
+import itertools
+import math
+from typing import Any
+
 import numpy as np
 
 from itolab.markov.matrices import Matrix, block, is_sparse
@@ -7,51 +11,80 @@ from itolab.markov.matrices import Matrix, block, is_sparse
 
 def steps_from(links: Matrix, sources: np.ndarray) -> np.ndarray:
     """The fewest moves from the masked states to each state, or -1 where no path leads."""
+    steps = sources.astype(np.int64) - 1
     if is_sparse(links):
-        from scipy.sparse import csgraph
+        from itolab.markov.searches import count_steps
 
-        if not sources.any():
-            return np.full(len(sources), -1)
-        found = csgraph.dijkstra(links, indices=np.flatnonzero(sources), unweighted=True, min_only=True)
-        return np.where(np.isfinite(found), found, -1).astype(np.int64)
-    steps, frontier, count = np.where(sources, 0, -1), np.flatnonzero(sources), 0
+        return count_steps(links.tocsr(), steps)
+    frontier, count = sources.nonzero()[0], 0
     while len(frontier) and (unseen := steps < 0).any():
-        frontier, count = np.flatnonzero(links[frontier].any(axis=0) & unseen), count + 1
+        frontier, count = (links[frontier].any(axis=0) & unseen).nonzero()[0], count + 1
         steps[frontier] = count
     return steps
 
 
+def _is_plainly_irreducible(matrix: Matrix) -> bool:
+    if is_sparse(matrix):
+        from itolab.markov.searches import sweeps_connect
+
+        return sweeps_connect(matrix.tocsr())
+    # Most dense matrices pass this test within a few rows, with no list of their entries.
+    first = np.arange(len(matrix)) == 0
+    return all(steps_from(links, first).min() >= 0 for links in (matrix, matrix.T))
+
+
 def communicating(matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Each state's class, numbered in order of first appearance, and which classes cannot be left."""
-    first = np.arange(matrix.shape[0]) == 0
-    # Most dense matrices pass this test within a few rows, with no list of their entries.
-    if not is_sparse(matrix) and all(steps_from(m, first).min() >= 0 for m in (matrix, matrix.T)):
-        return np.zeros(len(first), np.int64), np.ones(1, bool)
+    if _is_plainly_irreducible(matrix):
+        return np.zeros(matrix.shape[0], np.int64), np.ones(1, bool)
     from scipy.sparse import csgraph, csr_array
 
     links = matrix if is_sparse(matrix) else csr_array(matrix != 0)
     count, found = csgraph.connected_components(links, connection="strong")
-    if count == 1:
-        return np.zeros(len(first), np.int64), np.ones(1, bool)
-    member = np.argsort(np.argsort(np.unique(found, return_index=True)[1]))[found]
+    firsts = _first_members(found, count)
+    is_first = np.zeros(len(found), bool)
+    is_first[firsts] = True
+    member = (is_first.cumsum() - 1)[firsts][found]
     origin = np.repeat(member, np.diff(links.indptr))
     is_closed = np.ones(count, bool)
     is_closed[origin[origin != member[links.indices]]] = False
     return member, is_closed
 
 
-def members(member: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
-    """The positions of the states of each class in a mask of classes."""
+def _first_members(member: np.ndarray, count: int) -> np.ndarray:
+    firsts = np.full(count, len(member))
+    np.minimum.at(firsts, member, np.arange(len(member)))
+    return firsts
+
+
+def members(member: np.ndarray, chosen: np.ndarray, labels: np.ndarray | None = None) -> list[Any]:
+    """The states of each class in a mask of classes: arrays of positions, or else lists of their labels."""
+    if len(chosen) == 1:
+        return [np.arange(len(member)) if labels is None else labels.tolist()] if chosen[0] else []
     inside = np.flatnonzero(chosen[member])
     inside = inside[np.argsort(member[inside], kind="stable")]
-    return np.split(inside, np.flatnonzero(np.diff(member[inside])) + 1)
+    states = inside if labels is None else labels[inside].tolist()
+    ends = np.bincount(member)[chosen].cumsum().tolist()
+    return [states[first:end] for first, end in itertools.pairwise([0, *ends])]
 
 
-def period_of(matrix: Matrix, inside: np.ndarray) -> int:
-    """The greatest common divisor of the lengths of a class's cycles; 0 if it has none."""
-    if matrix.diagonal()[inside].any():
+def period_of(matrix: Matrix, member: np.ndarray, chosen: np.ndarray) -> int:
+    """The least common multiple of the periods of some classes, none of which leads to another.
+
+    A period is the greatest common divisor of the lengths of the class's cycles, and 0 if it has none.
+    """
+    chosen = chosen.copy()
+    chosen[member[matrix.diagonal() != 0]] = False
+    if not chosen.any():
         return 1
-    links = block(matrix, inside, inside)
-    depth = steps_from(links, np.arange(len(inside)) == 0)
-    rows, columns = links.nonzero()
-    return int(np.gcd.reduce(depth[rows] + 1 - depth[columns]))
+    inside = np.flatnonzero(chosen[member])
+    links, member = matrix if len(inside) == len(member) else block(matrix, inside, inside), member[inside]
+    roots = np.zeros(len(inside), bool)
+    roots[_first_members(member, len(chosen))[chosen]] = True
+    depth, (rows, columns) = steps_from(links, roots), links.nonzero()
+    lags = depth[rows] + 1 - depth[columns]
+    if chosen.sum() == 1:
+        return int(np.gcd.reduce(np.flatnonzero(np.bincount(lags))))
+    periods = np.zeros(len(chosen), np.int64)
+    np.gcd.at(periods, member[rows], lags)
+    return math.lcm(*np.unique(periods[chosen]).tolist())

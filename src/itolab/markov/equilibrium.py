@@ -32,13 +32,12 @@ def balance(chain: FiniteChain) -> Balance:
     member, is_closed = chain.partition
     weights, method, error = is_closed[member].astype(float), "GTH elimination", ROUNDING
     for inside in classes.members(member, is_closed & (np.bincount(member) > 1)):
-        if len(inside):
-            solver = Reduction(
-                chain.matrix if len(inside) == len(member) else block(chain.matrix, inside, inside)
-            )
-            weights[inside] = solver.stationary()
-            if solver.error > 0:
-                method, error = solver.method, max(error, solver.error)
+        solver = Reduction(
+            chain.matrix if len(inside) == len(member) else block(chain.matrix, inside, inside)
+        )
+        weights[inside] = solver.stationary()
+        if solver.error > 0:
+            method, error = solver.method, max(error, solver.error)
     return Balance(weights, method, error)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from itolab.core.checks import check_memory, real_array, real_number
 from itolab.markov import krylov
 from itolab.markov.laws import DiscreteLaw
-from itolab.markov.matrices import Matrix, dense, is_sparse, with_diagonal
+from itolab.markov.matrices import Matrix, is_sparse, with_diagonal
+from itolab.markov.powers import after_poisson_steps, after_steps, square
 
 if TYPE_CHECKING:
     from itolab.markov.chains import FiniteChain
@@ -38,27 +39,6 @@ def checked_durations(t: Any, name: str, *, whole: bool, start: float = 0.0) -> 
     return times - start
 
 
-def square(matrix: np.ndarray) -> np.ndarray:
-    """A transition matrix times itself. Rescaling keeps rounding from doubling with each squaring."""
-    product = matrix @ matrix
-    product[product < 1e-300] = 0  # subnormal numbers are slow
-    return product / product.sum(axis=1, keepdims=True)
-
-
-def _poisson_mixture(moves: Matrix, mean: float) -> np.ndarray:
-    """Up to 20 jumps, for a mean of at most 1, in seven products by Paterson and Stockmeyer's scheme."""
-    weights, powers = np.cumprod([1, *(mean / np.arange(1, 21))]), np.empty((4, *moves.shape))
-    powers[0] = dense(moves)
-    for k in range(1, 4):
-        powers[k] = moves @ powers[k - 1]
-    result = np.tensordot(weights[17:], powers, 1)
-    for first in range(13, 0, -4):
-        result = powers[3] @ result
-        result += np.tensordot(weights[first : first + 4], powers, 1)
-    result.flat[:: len(result) + 1] += 1
-    return result / result.sum(axis=1, keepdims=True)
-
-
 class Flow:
     """Carries laws (row vectors) forwards in time, by the cheapest method for each stretch.
 
@@ -80,19 +60,10 @@ class Flow:
         self._last: tuple[float, np.ndarray] | None = None
 
     def matrix_over(self, duration: float) -> np.ndarray:
-        """The dense transition matrix. Only positive numbers are added, so none comes out negative."""
         check_memory(32.0 * self.size**2, "the transition matrix", "use il.density, which follows one start")
         if self.is_discrete:
-            moves, result = dense(self._moves), np.eye(self.size)
-            for digit in f"{int(duration):b}":
-                result = square(result) @ moves if digit == "1" else square(result)
-            return result
-        # Paths of many jumps must be present before squaring, or far states would get nothing.
-        halvings = max(math.ceil(math.log2(self.rate * duration or 1)), 3)
-        result = _poisson_mixture(self._moves, self.rate * duration / 2**halvings)
-        for _ in range(halvings):
-            result = square(result)
-        return result
+            return after_steps(self._moves, int(duration))
+        return after_poisson_steps(self._moves, self.rate * duration)
 
     def laws(self, start: np.ndarray, durations: np.ndarray) -> np.ndarray:
         """The law after each duration, in any order, along a first axis."""

@@ -13,7 +13,7 @@ import numpy as np
 from itolab.expr import ops
 from itolab.expr.arguments import Arguments
 from itolab.expr.nodes import TRUE, Node, constant, symbol
-from itolab.expr.walk import depends_on, substitute
+from itolab.expr.walk import dependents, depends_on, substitute
 from itolab.markov.network import ReactionNetwork, changes_of, propensity
 from itolab.markov.panels import make_panels, timed_parts, values_at
 from itolab.markov.reactions import Reactions
@@ -40,7 +40,10 @@ class Kinetics:
     coefficients: tuple[tuple[int, Node], ...]
     doubtful: tuple[int, ...]
 
-    @property
+    def __hash__(self) -> int:
+        return hash(self.rates)  # the tables are as long as reactions times species
+
+    @functools.cached_property
     def timed(self) -> tuple[Node, ...]:
         return timed_parts(self.rates, self.counts)
 
@@ -87,9 +90,8 @@ class Reactor:
 
     def check_coefficients(self, times: np.ndarray | None = None) -> None:
         """Those that vary in time at these times, or else the others for every path."""
-        chosen = [
-            pair for pair in self.kinetics.coefficients if depends_on(pair[1:], [TIME]) == (times is not None)
-        ]
+        varying = dependents([node for _, node in self.kinetics.coefficients], [TIME])
+        chosen = [pair for pair in self.kinetics.coefficients if (pair[1] in varying) == (times is not None)]
         if not chosen:
             return
         numbers, nodes = zip(*chosen, strict=True)

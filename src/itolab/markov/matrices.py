@@ -25,6 +25,15 @@ def dense(matrix: Matrix) -> np.ndarray:
     return matrix.toarray() if is_sparse(matrix) else matrix
 
 
+def links_of(matrix: Matrix) -> list[np.ndarray]:
+    """Where each row of a CSR array starts, and the columns, as a compiled routine takes them."""
+    return [x.view(np.uint32) if x.itemsize == 4 else x for x in (matrix.indptr, matrix.indices)]
+
+
+def row_sums(matrix: Matrix) -> np.ndarray:
+    return matrix @ np.ones(matrix.shape[1]) if is_sparse(matrix) else matrix.sum(axis=1)
+
+
 def with_diagonal(matrix: Matrix, diagonal: Any) -> Matrix:
     """A copy with another diagonal."""
     if not is_sparse(matrix):
@@ -45,7 +54,7 @@ def with_diagonal(matrix: Matrix, diagonal: Any) -> Matrix:
 
 def generator_of(rates: Matrix) -> Matrix:
     """From rates with nothing on the diagonal."""
-    return with_diagonal(rates, 0.0 - rates.sum(axis=1))
+    return with_diagonal(rates, 0.0 - row_sums(rates))
 
 
 def scaled_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
@@ -65,7 +74,7 @@ def block(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> Matrix:
 
 
 def read_square(given: Any, labels: Any, name: str) -> tuple[Matrix, States]:
-    """The matrix, not yet copied, and its states: as given, or those of a DataFrame."""
+    """The matrix, copied if it is sparse, and its states: as given, or those of a DataFrame."""
     if hasattr(given, "columns") and hasattr(given, "index"):
         given, own = _from_frame(given, name)
         if (
@@ -83,7 +92,8 @@ def read_square(given: Any, labels: Any, name: str) -> tuple[Matrix, States]:
             raise ValueError(f"{name} must be real, not complex")
         matrix = csr_array(given, dtype=float, copy=True)
         matrix.sum_duplicates()
-        matrix.eliminate_zeros()
+        if not matrix.data.all():
+            matrix.eliminate_zeros()
         if not np.isfinite(matrix.data).all():
             row = np.searchsorted(matrix.indptr, np.isfinite(matrix.data).argmin(), side="right") - 1
             raise ValueError(f"{name} must be finite, but row {row} is not")
@@ -118,13 +128,13 @@ def _from_frame(frame: Any, name: str) -> tuple[np.ndarray, list[Any] | None]:
 
 def checked_transitions(matrix: Matrix, states: States) -> tuple[Matrix, float]:
     """A copy whose rows sum to 1, and the largest miss that was mended."""
-    sums = matrix.sum(axis=1)
-    if matrix.min() < 0:
+    sums = row_sums(matrix)
+    if (matrix.data if is_sparse(matrix) else matrix).min(initial=0) < 0:
         is_generator = np.abs(sums).max() < _MOST_ROUNDING * abs(matrix).max()
         hint = "; its rows sum to 0, so it may be a generator for il.CTMC" if is_generator else ""
         raise ValueError(f"P has a negative probability in {_place_of_least(matrix, states)}{hint}")
     miss = _checked_sums(matrix, sums, states, "P", 1.0, np.ones(len(sums)))
-    return scaled_rows(matrix, 1 / sums) if miss else matrix.copy(), miss
+    return scaled_rows(matrix, 1 / sums) if miss else matrix if is_sparse(matrix) else matrix.copy(), miss
 
 
 def checked_generator(matrix: Matrix, states: States) -> tuple[Matrix, float]:
@@ -132,7 +142,7 @@ def checked_generator(matrix: Matrix, states: States) -> tuple[Matrix, float]:
     rates = with_diagonal(matrix, 0.0)
     if rates.min() < 0:
         raise ValueError(f"Q has a negative rate in {_place_of_least(rates, states)}")
-    leaving = rates.sum(axis=1)
+    leaving = row_sums(rates)
     miss = _checked_sums(matrix, leaving + matrix.diagonal(), states, "Q", 0.0, np.abs(matrix.diagonal()))
     return with_diagonal(matrix, 0.0 - leaving), miss
 
