@@ -277,7 +277,7 @@ CALLS = {
     "cube-balance": Call(
         "stationary",
         on_chain(lambda states: tandem(states, 3), lambda il, chain: il.stationary(chain), "CTMC"),
-        *(1000, 10_000, "states", 1.5),
+        *(1000, 10_000, "states", 2),  # a cube is cut by planes, each of which fills in
         {"SuperLU": on_scipy(lambda states: tandem(states, 3), balance_by_lu)},
     ),
     "web-balance": Call("stationary", on_chain(web, lambda il, c: il.stationary(c)), 100, 30_000, "states"),

@@ -73,3 +73,9 @@ def test_any_layout_in_memory_gives_the_same_sums(axis):
     np.testing.assert_allclose(
         np.delete(il.calculus.integral(h, x, axis=axis), 0, axis), expected, atol=1e-12
     )
+
+
+def test_sums_shared_among_threads_are_numpys():
+    w = np.random.default_rng(1).normal(size=(2001, 300, 2))
+    wanted = np.cumsum(w[:1, :-1] * np.diff(w, axis=1), axis=1)
+    np.testing.assert_allclose(integral(w[:1], w)[:, 1:], wanted, atol=1e-10)

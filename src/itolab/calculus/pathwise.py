@@ -108,6 +108,9 @@ def _aligned(a: Any, b: Any, names: tuple[str, str], axis: int | None) -> tuple[
         raise ValueError(f"{names[1]} needs an axis of time, but has shape {y.shape} and axis={axis}")
     axis %= rank
 
+    if x.shape == y.shape and x.shape[axis] > 1:
+        return x, y, axis
+
     def padded(values: np.ndarray) -> np.ndarray:
         leading = (1,) * axis if values.ndim == 1 else ()
         return values.reshape(leading + values.shape + (1,) * (rank - len(leading) - values.ndim))

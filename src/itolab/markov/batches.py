@@ -87,14 +87,19 @@ def _motion(kinetics: Kinetics, remembers: bool = False) -> tuple[Motion, list[N
     # rounding to 52 bits decides one.
     last_bits = words(constant(_SIZE, INT))[0]
 
+    def uniforms(k: Node) -> list[Node]:
+        """Each round draws those of the next, so that its candidates need not wait for them."""
+        return [ops.unit_interval(word, last_bits) for word in words(k)]
+
     def four_candidates(k: Node, taken: Node, events: Node, *rest: Node) -> list[Node]:
-        counts, codes = list(rest[: len(x)]), list(rest[len(x) :])
-        for u in [ops.unit_interval(word, last_bits) for word in words(k)]:
+        counts, codes, drawn = list(rest[: len(x)]), list(rest[len(x) : -4]), rest[-4:]
+        room = _CAP - 4 * ops.cast(k, FLOAT)
+        for j, u in enumerate(drawn):
             rates = substitute(kinetics.rates, dict(zip(x, counts, strict=True)))
             running = running_sums(rates)
             is_by = [u * bound < total for total in running]
             # Once this fails the counts stay, so it fails for the rest of the batch.
-            is_taken = (running[-1] <= bound) & (taken < _CAP) & are_sound(kinetics, rates)
+            is_taken = (running[-1] <= ops.select(room > j, bound, -math.inf)) & are_sound(kinetics, rates)
             fires = is_taken & is_by[-1]
             changes = [chosen(is_by, column) for column in zip(*kinetics.changes, strict=True)]
             counts = [
@@ -103,10 +108,10 @@ def _motion(kinetics: Kinetics, remembers: bool = False) -> tuple[Motion, list[N
             ]
             taken, events = taken + ops.cast(is_taken, FLOAT), events + ops.cast(fires, INT)
             codes = [*codes, ops.select(fires, chosen(is_by, numbers), -1)][1:]
-        return [k + 1, taken, events, *counts, *codes]
+        return [k + 1, taken, events, *counts, *codes, *uniforms(k + 1)]
 
     zero = constant(0, INT)
-    first: list[Any] = [zero, 0.0, zero, *x, *[0.0] * (_SIZE * remembers)]
+    first: list[Any] = [zero, 0.0, zero, *x, *[0.0] * (_SIZE * remembers), *uniforms(zero)]
     _, taken, events, *rest = loops.while_loop(lambda *_: TRUE, four_candidates, first, cap=_SIZE // 4)
     elapsed = gamma(ops.maximum(taken, 1), OTHER_STREAMS, STEP) / bound
     is_rerun, share = math.inf > _CAP, (STOP - TIME) / elapsed
@@ -130,7 +135,7 @@ def _motion(kinetics: Kinetics, remembers: bool = False) -> tuple[Motion, list[N
     variables[_BATCH] = 0, ops.select(passes, _BATCH, _BATCH + 1)
     events = ops.select(passes, 0, events)
     motion = Motion(frozen(variables), x, until, is_rerun, TRUE, fault=fault, events=events)
-    return motion, [TIME, until, ops.select(passes, 0, taken), ops.cast(is_whole, FLOAT), *rest[len(x) :]]
+    return motion, [TIME, until, ops.select(passes, 0, taken), ops.cast(is_whole, FLOAT), *rest[len(x) : -4]]
 
 
 @functools.lru_cache(maxsize=16)

@@ -9,14 +9,23 @@ import numpy as np
 from itolab.markov.matrices import Matrix, block, is_sparse
 
 
-def steps_from(links: Matrix, sources: np.ndarray) -> np.ndarray:
-    """The fewest moves from the masked states to each state, or -1 where no path leads."""
+def steps_from(links: Matrix, sources: np.ndarray, barred: np.ndarray | None = None) -> np.ndarray:
+    """The fewest moves from the masked states to each state, or -1 where no path leads. None enters the barred."""
     steps = sources.astype(np.int64) - 1
+    if barred is None:
+        return _counted(links, steps)
+    barred = barred & ~sources
+    steps[barred] = 1
+    _counted(links, steps)[barred] = -1
+    return steps
+
+
+def _counted(links: Matrix, steps: np.ndarray) -> np.ndarray:
     if is_sparse(links):
         from itolab.markov.searches import count_steps
 
         return count_steps(links.tocsr(), steps)
-    frontier, count = sources.nonzero()[0], 0
+    frontier, count = (steps == 0).nonzero()[0], 0
     while len(frontier) and (unseen := steps < 0).any():
         frontier, count = (links[frontier].any(axis=0) & unseen).nonzero()[0], count + 1
         steps[frontier] = count

@@ -67,10 +67,17 @@ def scaled_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
 
 
 def block(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> Matrix:
-    """A copy of some rows and columns, each given as positions or as a mask."""
-    if is_sparse(matrix):
-        return matrix[rows][:, columns]
-    return matrix[rows].take(np.flatnonzero(columns) if columns.dtype == bool else columns, axis=1)
+    """Some rows and columns, each given as rising positions or as a mask. It may be a view."""
+    down, along = _compact(rows), _compact(columns)
+    if is_sparse(matrix) or isinstance(along, slice):
+        return matrix[down][:, along]
+    return matrix[down].take(along, axis=1)
+
+
+def _compact(chosen: np.ndarray) -> Any:
+    places = chosen.nonzero()[0] if chosen.dtype == bool else chosen
+    is_run = len(places) and places[-1] - places[0] == len(places) - 1
+    return slice(int(places[0]), int(places[-1]) + 1) if is_run else places
 
 
 def read_square(given: Any, labels: Any, name: str) -> tuple[Matrix, States]:

@@ -113,7 +113,7 @@ class DiscretePassage(Summarised):
         return scaled_rows(self.rates, (~self.stops).astype(float))
 
     def _leads_to(self, goal: np.ndarray) -> np.ndarray:
-        return classes.steps_from(self._moves.T, goal) >= 0
+        return classes.steps_from(self.rates.T, goal, self.stops) >= 0
 
     @cached_property
     def _open(self) -> np.ndarray:
@@ -122,11 +122,12 @@ class DiscretePassage(Summarised):
 
     @cached_property
     def _is_certain(self) -> np.ndarray:
-        return ~self._leads_to(~(self._open | self.stops))
+        can_end = self._open | self.stops
+        return can_end if can_end.all() else ~self._leads_to(~can_end)
 
     @cached_property
     def _solver(self) -> Reduction:
-        exits = block(self.rates, self._open, ~self._open).sum(axis=1)
+        exits = (self.rates @ (~self._open).astype(float))[self._open]
         return Reduction(block(self.rates, self._open, self._open), exits)
 
     def _total(self, flux: np.ndarray) -> np.ndarray:
