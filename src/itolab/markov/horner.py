@@ -18,7 +18,7 @@ def polynomial(matrix: Matrix, weights: np.ndarray) -> np.ndarray:
         links, values = links_of(matrix), matrix.data
     else:
         rows, columns = np.divmod(np.flatnonzero(matrix != 0), size)
-        links, values = (np.searchsorted(rows, np.arange(size + 1)), columns), matrix[rows, columns]
+        links, values = [np.searchsorted(rows, np.arange(size + 1)), columns], matrix[rows, columns]
     result = np.empty((size, size))
     for first in range(0, size, _STRIP):
         _strip(*links, values, weights, result, first, min(_STRIP, size - first))
