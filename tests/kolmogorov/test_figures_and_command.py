@@ -74,3 +74,9 @@ def test_command_gives_json(capsys):
 def test_command_refusals(words, message, capsys):
     assert run(["density", *words]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_heat_map_of_paths_that_explode():
+    with pytest.warns(il.AccuracyWarning, match="escaped"):
+        law = il.density(il.SDE.parse("dX = X^2*dt + dW"), np.linspace(0, 2, 41), x0=0.5)
+    assert law.plot().lines

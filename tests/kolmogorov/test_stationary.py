@@ -18,6 +18,8 @@ KNOWN = {
     "logistic growth": (parse("dX = X*(1 - X)*dt + 0.5*X*dW"), stats.gamma(7, scale=1 / 8)),
     "no variance": (parse("dX = (1 - X)*dt + 2*X*dW"), stats.invgamma(1.5, scale=0.5)),
     "student": (parse("dX = -X*dt + sqrt(1 + X^2)*dW"), stats.t(3, scale=3**-0.5)),
+    "barely a variance": (parse("dX = -1.525*X/(2.05 + X^2)*dt + dW"), stats.t(2.05)),
+    "barely a mean": (parse("dX = (1 - 0.05*X)*dt + sqrt(2)*X*dW"), stats.invgamma(1.05)),
     "laplace": (parse("dX = -sign(X)*dt + dW"), stats.laplace(0, 0.5)),
     "on a floor": (il.SDE(-1, 1, boundary=il.Reflect(3)), stats.expon(3, 0.5)),
     "von Mises": (parse("dX = -sin(X)*dt + dW").replace(boundary=RING), stats.vonmises(2)),
@@ -102,6 +104,32 @@ def test_currents_on_a_line():
     )
 
 
+FOLLOWER = "; dY = (X - Y)*dt + 0.1*dW2"
+
+
+@pytest.mark.parametrize(("tilt", "noise"), [(0, 0.2), (0.02, 0.2), (0.1, 0.2)])
+def test_a_second_well_in_the_plane(tilt, noise):
+    alone = f"dX = (X - X^3 - {tilt})*dt + {noise}*dW1"
+    mean = il.stationary(parse(alone)).mean()
+    np.testing.assert_allclose(il.stationary(parse(alone + FOLLOWER)).mean(), mean, atol=1e-3)
+
+
+def test_a_cold_second_well_of_a_potential():
+    law = il.stationary(parse("dX = (X - X^3 - 0.1)*dt + 0.01*dW1; dY = -Y*dt + 0.01*dW2"))
+    assert law.mean()[0] == pytest.approx(np.roots([-1, 0, 1, -0.1]).min(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "mean"),
+    [
+        ("dM = (100 - M)*dt + sqrt(100 + M)*dW1; dP = (50*M - 5*P)*dt + sqrt(50*M + 5*P)*dW2", [100, 1000]),
+        ("dX = (300 - X)*dt + sqrt(X)*dW1; dY = (X - Y)*dt + dW2", [300, 300]),
+    ],
+)
+def test_a_law_far_from_any_guess(text, mean):
+    np.testing.assert_allclose(il.stationary(parse(text)).mean(), mean, rtol=1e-5)
+
+
 def test_jumps():
     law = il.stationary(il.SDE(lambda t, x: -x, 0.5, jumps=il.Jumps(1, stats.norm(0.5, 0.3))))
     assert (law.mean(), law.var()) == pytest.approx((0.5, 0.125 + 0.17), abs=2e-4)
@@ -118,6 +146,10 @@ def test_jumps():
         (parse("dX = (sin(t) - X)*dt + dW"), "depend on time"),
         (WELL.replace(boundary=il.Absorb(2e-3)), "first_passage"),
         (il.models.Heston(0.05, 2, 0.04, 0.3, -0.7), "S goes to"),
+        (parse("dX = (X - X^3 - 0.1)*dt + 0.1*dW + dN", jumps=il.Jumps(1, stats.norm(0, 0.02))), "its wells"),
+        (parse("dX = (X - X^3 - 0.1)*dt + 0.1*dW1" + FOLLOWER), "its wells"),
+        (parse("dX = (X^2 - 1)*dt + 0.2*dW1" + FOLLOWER), "X goes to infinity"),
+        (parse("dX = X*(X - 0.2)*(1 - X)*dt + 0.05*X*dW1" + FOLLOWER), "X goes to 0"),
         (il.ODE(lambda t, x: x - x**3), "no noise"),
         (parse("dX = -X^3*dt + dW1; dY = (X - Y)*dt; dZ = -Z*dt + dW2"), "two dimensions"),
     ],

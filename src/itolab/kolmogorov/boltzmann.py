@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from itolab.core.laws import Distribution, Normal
+from itolab.kolmogorov.attractors import survey
 from itolab.kolmogorov.axes import Axis, read_axes
 from itolab.kolmogorov.charts import Chart
 from itolab.kolmogorov.ends import PERIODIC, RESET
@@ -99,6 +100,10 @@ def plane_law(force: Force, axes: Sequence[Axis], start: Sequence[float], tol: f
         unit = min(abs(middle) or 1, axis.levels[1] - axis.levels[0])
         lower, upper = np.clip([middle - 1e6 * unit, middle + 1e6 * unit], *axis.levels)
         meshes.append(wide_mesh(middle, 0.1 * unit, lower, upper, 0.2))
+    limits, is_ring = np.array([a.levels for a in axes]), np.array([PERIODIC in a.kinds for a in axes])
+    wells = np.array(
+        [each.point for each in survey(force, limits, is_ring, np.array(start), np.zeros(2, bool))[0]]
+    ).reshape(-1, 2)
 
     def heights_and_curl() -> tuple[np.ndarray, float]:
         with np.errstate(all="ignore"):
@@ -111,6 +116,11 @@ def plane_law(force: Force, axes: Sequence[Axis], start: Sequence[float], tol: f
         return heights, max(float(np.abs(part).max()) for part in (gap, *seams))
 
     for attempt in range(16):
+        even = meshes  # a cold well is so narrow that only a node at its bottom shows its depth
+        meshes = [
+            Mesh.through(np.union1d(mesh.nodes, z.clip(*mesh.nodes[[0, -1]]) if attempt else z))
+            for mesh, z in zip(even, wells.T, strict=True)
+        ]
         heights, curl = heights_and_curl()
         boxes = [_box(meshes[k], heights.max(axis=1 - k), axes[k]) for k in (0, 1)]
         shares = [np.ptp(box) / np.ptp(mesh.nodes) for box, mesh in zip(boxes, meshes, strict=True)]
@@ -119,6 +129,8 @@ def plane_law(force: Force, axes: Sequence[Axis], start: Sequence[float], tol: f
         meshes = [Mesh.through(np.linspace(*box, 129)) for box in boxes]
     else:
         return None
+    meshes = even
+    heights, curl = heights_and_curl()
     while True:
         guess, rough_curl = meshes[0].refined(meshes[1].refined(heights.T).T), curl
         meshes = [mesh.halved for mesh in meshes]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from itolab.core.checks import one_of, real_array
 from itolab.core.density import Density
+from itolab.core.errors import DivergenceError
 from itolab.core.laws import Distribution, normal_law
 from itolab.core.paths import Paths
 from itolab.kolmogorov.axes import UnsupportedError
@@ -54,10 +55,17 @@ class Question:
     seed: int
 
     def paths(self, t: np.ndarray, count: int) -> Paths:
+        """To draw. One that explodes ends there."""
+        try:
+            return self._sample_paths(t, count)
+        except DivergenceError:
+            return self._sample_paths(t, count, dt=np.ptp(t) / 2**14, method="euler", check=False)
+
+    def _sample_paths(self, t: np.ndarray, count: int, **options: Any) -> Paths:
         x0 = self.model.x0 if self.x0 is None else self.x0
         if any(isinstance(piece, PerPath) for piece in pieces(x0)):
             x0 = Density(None, [bind_start(self.model, x0, (self.t0, t[-1]), "density")[1].law])
-        return simulate_sde(self.model, t, seed=self.seed, x0=x0, paths=count)
+        return simulate_sde(self.model, t, seed=self.seed, x0=x0, paths=count, **options)
 
     def bound(self, span: tuple[float, float]) -> tuple[Problem, Start]:
         check_horizon(self.model, span)
@@ -115,7 +123,7 @@ class Question:
     def _simulated(self, problem: Problem, times: np.ndarray, reason: str) -> Found:
         affordable = max(_MOST_DRAWS // (len(times) * problem.equation.size) // 4, 1000)
         count = min(100_000, affordable) if self.tol is None else math.ceil((_BAND / self.tol) ** 2)
-        paths = self.paths(np.append(self.t0, times), count)
+        paths = self._sample_paths(np.append(self.t0, times), count)
         laws: list[Distribution] = [Empirical(paths.x[:, k]) for k in range(1, len(times) + 1)]
         absorbed = np.zeros(len(times))
         for wall in (wall for wall in problem.equation.walls if wall.action == "absorb"):

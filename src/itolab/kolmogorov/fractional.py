@@ -40,8 +40,8 @@ def _rates(problem: Problem) -> tuple[float, float, float]:
 
 @dataclasses.dataclass(frozen=True)
 class _Question(Question):
-    def paths(self, t: np.ndarray, count: int) -> Paths:
-        return simulate_fractional(self.model, t, seed=self.seed, x0=self.x0, paths=count)
+    def _sample_paths(self, t: np.ndarray, count: int, **options: Any) -> Paths:
+        return simulate_fractional(self.model, t, seed=self.seed, x0=self.x0, paths=count, **options)
 
     def bound(self, span: tuple[float, float]) -> tuple[Problem, Start]:
         equations, x0, *_ = driven(self.model, self.x0, self.t0)

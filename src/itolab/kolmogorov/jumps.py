@@ -56,6 +56,17 @@ def _scores(problem: Problem, change: Node, panels: int) -> tuple[np.ndarray, np
     return z.ravel(), weights / weights.sum()
 
 
+def mean_push(field: Field, z: np.ndarray) -> np.ndarray:
+    """What the jumps add to the drift of the mesh's coordinate."""
+    problem, x, total = field.problem, field.to_state(0, 0.0, z)[:, None], 0 * z
+    scores, weights = np.polynomial.hermite_e.hermegauss(7)
+    for term in problem.equation.confined.jumps:
+        landed = x + evaluate(problem, term.change.parts[0], 0.0, [x], {_SCORE.attr: scores}) + 0 * scores
+        moved = np.clip(field.to_mesh(0, 0.0, landed), *field.axes[0].limits) @ (weights / weights.sum()) - z
+        total = total + field.value(term.rate, 0.0, [z]) * moved
+    return total
+
+
 def landings(field: Field, mesh: Mesh) -> np.ndarray:
     """For each kind of jump and each node, weights on the nodes that stand for where it lands."""
     problem, (axis,), n, t = field.problem, field.axes, len(mesh), field.problem.span[0]

@@ -14,6 +14,7 @@ from itolab.core.laws import Distribution
 from itolab.engine.staged import Variable, rounds, routine
 from itolab.kolmogorov.charts import Chart
 from itolab.kolmogorov.lagrange import find_cell
+from itolab.kolmogorov.tails import vetted
 
 _NODES, _WEIGHTS = legendre.leggauss(12)
 _TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, len(_NODES) - 1))
@@ -157,23 +158,45 @@ class PanelLaw(Distribution):
         x = np.clip(self.chart.to_state(y), *self.levels)
         return np.where(q == 0, self.levels[0], np.where(q == 1, self.levels[1], x))
 
+    def _power_tail(self, side: int, kept: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What lies beyond the ``kept`` panels of the first two moments of ``x``, as a power law; and its doubt."""
+        edges = self.panels.edges[np.flatnonzero(kept)[[0, -1]] + np.arange(2)]
+        states, y = x[kept].ravel()[:: 2 * side - 1], self.panels.points[kept].ravel()[:: 2 * side - 1]
+        end = abs(self.chart.to_state(edges[side]))
+        if math.isfinite(self.levels[side]) or end < 1e12 * self._width:
+            return np.zeros(2), np.zeros(2)
+        chosen = [np.flatnonzero(np.abs(states) < end * share)[-1] for share in (1e-6, 1e-3, 1)]
+        u, slopes = np.log(np.abs(states[chosen])), self.chart.slopes(self.chart.to_state(y[chosen]))[0]
+        logs = self.logs[kept].ravel()[:: 2 * side - 1][chosen] + np.log(np.abs(slopes)) + u
+        inner, outer = -np.diff(logs) / np.diff(u)
+        orders = np.array([1, 2])
+        last = np.exp(logs[2] - outer * (math.log(end) - u[2]) + orders * math.log(end))
+        tail = np.where(outer > orders + 1e-7, last / (outer - orders), np.where(last > 0, math.inf, 0))
+        return tail, np.where(np.isfinite(tail), tail * 10 * abs(outer - inner) / np.abs(outer - orders), 0)
+
     @functools.cached_property
-    def _moments(self) -> tuple[float, float]:
-        """A tail that does not converge makes them infinite, or leaves the mean undefined."""
-        low, median, high = self.quantile(np.array([0.01, 0.5, 0.99]))
-        x = self.chart.to_state(self.panels.points) - median
-        far = [side * x[:, 0] > 1e16 * (high - low) for side in (-1, 1)]
-        sizes = np.log(np.abs(x) + 1e-300)
-        endless = [[self.panels.share(self.logs + n * sizes, end) > DIVERGENT for end in far] for n in (1, 2)]
-        if any(endless[0]):
-            return math.nan if all(endless[0]) else math.inf if endless[0][1] else -math.inf, math.inf
-        mean = self.panels.integrals(np.sign(x) * np.exp(self.logs + sizes)).sum()
-        if any(endless[1]):
-            return median + mean, math.inf
-        return median + mean, self.panels.integrals(np.exp(self.logs + 2 * sizes)).sum() - mean**2
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """With their doubts. A tail that does not converge makes them infinite, or leaves the mean undefined."""
+        median, ends = self.quantile(np.array(0.5)), self.chart.to_state(self.panels.edges)
+        x, kept = self.chart.to_state(self.panels.points) - median, np.maximum(-ends[:-1], ends[1:]) < 1e100
+        with np.errstate(all="ignore"):
+            (low, low_doubt), (high, high_doubt) = (self._power_tail(side, kept, x) for side in (0, 1))
+            sizes = np.log(np.abs(x) + 1e-300)
+            mean = (
+                self.panels.integrals(np.sign(x) * np.exp(self.logs + sizes))[kept].sum() + high[0] - low[0]
+            )
+            square = self.panels.integrals(np.exp(self.logs + 2 * sizes))[kept].sum() + high[1] + low[1]
+        variance = square - mean**2 if math.isfinite(square) else math.inf
+        return np.array([median + mean, variance]), low_doubt + high_doubt
 
     def mean(self) -> float:
-        return self._moments[0]
+        (mean, _), (doubt, _) = self._moments
+        return vetted(mean, doubt, abs(mean) + self._width, "mean")
 
     def cov(self) -> float:
-        return self._moments[1]
+        (_, variance), (_, doubt) = self._moments
+        return vetted(variance, doubt, variance, "variance")
+
+    @functools.cached_property
+    def _width(self) -> float:
+        return float(np.ptp(self.quantile(np.array([0.25, 0.75]))))

@@ -121,7 +121,7 @@ def stationary_of_sde(
             raise ValueError(f"method={method!r} serves only {_SERVED[method]}; leave method out")
         if problem.equation.size > 2:
             raise UnsupportedError(f"a mesh holds two dimensions, and this model has {problem.equation.size}")
-        from itolab.kolmogorov.null_space import null_space_law
+        from itolab.kolmogorov.equilibrium import null_space_law
 
         solved, detail = null_space_law(problem, start, tol)
     except UnsupportedError as error:
