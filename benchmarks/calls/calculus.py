@@ -37,6 +37,10 @@ def derived(use):
     return make
 
 
+def both_terms(differential):
+    return differential.drift, differential.diffusion
+
+
 def lemma_sympy(size):
     import sympy
 
@@ -109,7 +113,7 @@ def command(size):
 CALLS = {
     "ito": Call(
         "calculus.ito",
-        derived(lambda c, n: c.ito(ring(n), squares(n)).drift),
+        derived(lambda c, n: both_terms(c.ito(ring(n), squares(n)))),
         *(2, 3, "components", 2),
         {"SymPy": lemma_sympy},
     ),

@@ -3,7 +3,8 @@ import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from itolab.calculus.factoring import factor, pulled_out
+from itolab.calculus.common_factors import pulled_out
+from itolab.calculus.factoring import factor
 from itolab.calculus.probing import number, value
 from itolab.calculus.trees import derivative
 

@@ -1,9 +1,8 @@
 from .closed_form import solve as solve
-from .lemma import Differential as Differential
+from .conversions import to_ito as to_ito
+from .conversions import to_stratonovich as to_stratonovich
+from .differential import Differential as Differential
 from .lemma import ito as ito
-from .lemma import lamperti as lamperti
-from .lemma import to_ito as to_ito
-from .lemma import to_stratonovich as to_stratonovich
 from .moment_formulas import Moments as Moments
 from .moment_formulas import moments as moments
 from .operators import PDE as PDE
@@ -16,3 +15,4 @@ from .pathwise import integral as integral
 from .pathwise import quadratic_variation as quadratic_variation
 from .solution import Solution as Solution
 from .system import NoClosedFormError as NoClosedFormError
+from .unit_noise import lamperti as lamperti

@@ -12,6 +12,7 @@ from sympy.polys.fields import FracField
 
 from itolab.calculus import factoring
 from itolab.calculus.budget import within
+from itolab.calculus.common_factors import pulled_out
 from itolab.calculus.trees import Expr, length, symbols_of, uses
 from itolab.expr.symbolic import to_number
 
@@ -237,7 +238,7 @@ def with_common_factor(expr: Expr) -> Expr:
     """``a b + a c`` as ``a (b + c)``, if that is shorter."""
     if not expr.is_Add:
         return expr
-    return shortest(expr, factoring.pulled_out(expr))
+    return shortest(expr, pulled_out(expr))
 
 
 def tidy(expr: Expr, variables: Collection[Expr]) -> Expr:

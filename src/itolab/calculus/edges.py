@@ -10,9 +10,10 @@ from itolab.calculus.algebra import reduced, terms
 from itolab.calculus.antiderivatives import slope
 from itolab.calculus.printing import Text
 from itolab.calculus.probing import close, number, points, value
-from itolab.calculus.reading import Reading, restricted
+from itolab.calculus.reading import Reading
+from itolab.calculus.roots import restricted
 from itolab.calculus.system import System
-from itolab.calculus.trees import Expr, derivative, uses, with_value
+from itolab.calculus.trees import Expr, derivative, symbols_of, uses, with_value
 
 _ADVICE = "use il.density or il.expect, which honour it"
 _KINKED = (sympy.Abs, sympy.Max, sympy.Min, sympy.sign, sympy.Heaviside, sympy.Piecewise)
@@ -54,9 +55,15 @@ def held_ends(system: System) -> list[tuple[Expr, int, Expr]]:
             if any(entry.has(S.NaN, S.ComplexInfinity, S.Infinity, -S.Infinity) for entry in (drift, *noise)):
                 continue
             is_noisy = any(reduced(entry) != 0 for entry in noise)
-            if is_noisy or reduced(side * drift).is_positive:
+            if is_noisy or _is_positive(side * drift):
                 found.append((x, side, end))
     return found
+
+
+def _is_positive(expr: Expr) -> bool:
+    """One value settles most cases, in a fraction of the time that a proof takes."""
+    sample = value(expr, next(points(symbols_of(expr), 1)))
+    return (sample is None or sample > 0) and bool(reduced(expr).is_positive)
 
 
 def _ends(operand: Expr, x: Expr) -> list[tuple[int, Expr]]:

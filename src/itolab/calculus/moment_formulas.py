@@ -16,7 +16,7 @@ from sympy import S
 from itolab.calculus.algebra import collected, exact, fresh, plain, shortest, with_common_factor
 from itolab.calculus.budget import within
 from itolab.calculus.edges import first_stretch, poles, refuse_boundary, refuse_held_ends
-from itolab.calculus.lemma import read_functions
+from itolab.calculus.functions import read_functions
 from itolab.calculus.moment_equations import MomentEquations
 from itolab.calculus.numerics import as_function, given_values, require_values
 from itolab.calculus.printing import Derived, Text

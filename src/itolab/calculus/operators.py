@@ -10,10 +10,10 @@ import sympy
 from sympy import Add, Derivative, S
 
 from itolab.calculus.algebra import exactly, fresh, plain, tidy
+from itolab.calculus.common_factors import pulled_out
 from itolab.calculus.edges import held_ends
-from itolab.calculus.factoring import pulled_out
+from itolab.calculus.functions import read_functions
 from itolab.calculus.laws import Mean, mean_rate
-from itolab.calculus.lemma import read_functions
 from itolab.calculus.printing import Derived, Text
 from itolab.calculus.probing import points, value
 from itolab.calculus.reading import Reading, checked_model

@@ -17,6 +17,7 @@ from itolab.calculus.algebra import NOT_FINITE, exact, exactly, fresh
 from itolab.calculus.graphs import check_size, is_opaque, written_out
 from itolab.calculus.laws import standardised
 from itolab.calculus.pathwise import takes_time
+from itolab.calculus.roots import implied_positive
 from itolab.calculus.system import Row, Source, System
 from itolab.calculus.trees import Expr
 from itolab.core.density import Density
@@ -352,21 +353,6 @@ class Reading(Reader):
         if label != "x0" and any(name.lower() == x.name.lower() for x in system.states):
             raise ValueError(f"{label} names {name!r}, which is no state.{did_you_mean(name, self.states)}")
         return _real(name)
-
-
-def implied_positive(formulas: Sequence[Expr], states: Sequence[Expr]) -> list[str]:
-    """The states, not yet known to be positive, of which a root or a logarithm is always taken."""
-    operands = {x for formula in formulas for x in restricted(formula)}
-    return [x.name for x in states if x in operands and not x.is_positive]
-
-
-def restricted(expr: Expr) -> list[Expr]:
-    """The operands of roots and logarithms, other than those that a condition guards."""
-    if isinstance(expr, sympy.Piecewise):
-        return []
-    is_root = expr.is_Pow and not (expr.exp.is_integer or expr.base.is_positive)
-    own = [expr.args[0]] if is_root or isinstance(expr, sympy.log) else []
-    return own + [operand for arg in expr.args for operand in restricted(arg)]
 
 
 def _real(name: str, is_positive: bool = False) -> Expr:

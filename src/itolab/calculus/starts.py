@@ -9,7 +9,8 @@ import sympy
 from itolab.calculus.algebra import exact, fresh
 from itolab.calculus.laws import standardised
 from itolab.calculus.printing import Text
-from itolab.calculus.reading import Reading, restricted
+from itolab.calculus.reading import Reading
+from itolab.calculus.roots import restricted
 from itolab.calculus.trees import Expr, uses
 from itolab.core.checks import real_number
 from itolab.core.density import Density
