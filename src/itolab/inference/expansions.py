@@ -6,17 +6,19 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from itolab.core.quadrature import unit_rule
 from itolab.expr import loops, ops
 from itolab.expr.derivatives import derivative, push_forward
-from itolab.expr.nodes import ONE, ZERO, Node, is_constant, symbol
+from itolab.expr.nodes import ONE, ZERO, Node, constant, is_constant, symbol
 from itolab.expr.tensor import Tensor
-from itolab.expr.walk import dependents, rewrite, substitute
+from itolab.expr.walk import dependents, rewrite, substitute, symbols_in
 from itolab.inference.densities import LENGTH, LOG_ROOT_TWO_PI, Transition, arrival, growth, normal
 from itolab.inference.diffusion import covariance_rate
 from itolab.sde.coefficients import TIME, Coefficients, Frozen
 from itolab.sde.equation import Equation
+from itolab.sde.jumps import jump_normal
 
 SUBSTEP, LONGEST_SUBSTEP = symbol("$substep"), symbol("$longest")
 """The limits on a step of the moment equations: times the local rate, and by itself."""
@@ -48,6 +50,29 @@ def _coefficients(equation: Equation) -> tuple[list[Node], list[list[Node]]]:
     size, rates = equation.size, covariance_rate(equation, TIME, equation.x)
     flat = _plain(equation, [*equation.drift(TIME, equation.x).scalars(), *itertools.chain(*rates)])
     return flat[:size], [flat[size * k : size * (k + 1)] for k in range(1, size + 1)]
+
+
+def _with_jumps(equation: Equation) -> tuple[list[Node], list[list[Node]]]:
+    """`_coefficients` plus the jumps' first two moments, roughly: from two points along each of their normals."""
+    drift, rates = _coefficients(equation)
+    for term in equation.stated.jumps:
+        used = normals_in(term)
+        reach, centre = constant(math.sqrt(len(used))), dict.fromkeys(used, ZERO)
+        points = [centre | {node: end} for node in used for end in (reach, -reach)] or [centre]
+        for point in points:
+            move, share = term.change.substituted(point).parts, term.rate / len(points)
+            drift = [f + ops.times(a, share) for f, a in zip(drift, move, strict=True)]
+            rates = [
+                [old + ops.times(ops.times(a, b), share) for old, b in zip(row, move, strict=True)]
+                for row, a in zip(rates, move, strict=True)
+            ]
+    return drift, rates
+
+
+def normals_in(term: Any) -> list[Node]:
+    """Those that a kind of jump draws."""
+    used = symbols_in(term.change.parts)
+    return [node for node in map(jump_normal, range(len(term.change.parts) + 1)) if node in used]
 
 
 def _plain(equation: Equation, roots: Sequence[Node]) -> list[Node]:
@@ -283,7 +308,7 @@ def moments_after(equation: Equation, first: Sequence[Node]) -> tuple[list[Node]
     Runge-Kutta steps are as long as the local rate allows, and the last takes what is left. So the result is
     continuous in the parameters, and a long gap is as accurate as a short one.
     """
-    (drift, rates), x = _coefficients(equation), equation.x.scalars()
+    (drift, rates), x = _with_jumps(equation), equation.x.scalars()
     size, pairs = len(x), [(i, j) for i in range(len(x)) for j in range(i + 1)]
     spread = [symbol(f"$P{i},{j}") for i, j in pairs]
 

@@ -35,7 +35,7 @@ from itolab.sde.coefficients import TIME
 from itolab.sde.equation import Equation
 from itolab.sde.start import is_random
 
-_MOST_STATES, _SUBSTEP = 6, 0.2
+_MOST_STATES, _SUBSTEP = 12, 0.2
 _ROWS, _POINTS = symbol("$rows", size=UNSIZED), symbol("$points", size=UNSIZED)
 _WAYS, _WIDTH, _SERIES = symbol("$ways", INT), symbol("$width", INT), symbol("$series", INT)
 _FILTERS, _REACH, _SHIFT, _ROUGH = 4, 1.5, 1 / 3, 1.5
@@ -108,7 +108,7 @@ def _program(
 
 
 def is_served(diffusion: Diffusion) -> bool:
-    """Whether the model is small, with a graph and no jumps, and starts at a state or at its first values."""
+    """Whether the model is small, with a graph, and starts at a state or at its first values."""
     stated, x0 = diffusion.equation.stated, diffusion.options.get("x0")
     is_opened = x0 is not None and not is_word(x0, "stationary")
     return (
@@ -116,7 +116,6 @@ def is_served(diffusion: Diffusion) -> bool:
         and not (is_word(x0, "diffuse") and unseen_states(diffusion))
         and not is_random(list(x0.values()) if isinstance(x0, Mapping) else x0)
         and diffusion.size <= _MOST_STATES
-        and not stated.jumps
         and not any(node.op == "call" for node in ordered(stated.roots))
         and not expansions.has_threshold(diffusion.equation, diffusion.symbols, True)
     )
@@ -131,7 +130,7 @@ class ExtendedLikelihood(ParticleLikelihood):
     def __init__(self, study: Study, diffusion: Diffusion) -> None:
         if not is_served(diffusion):
             raise ValueError(
-                f"method='extended' needs up to {_MOST_STATES} states with no jumps or thresholds, and numbers "
+                f"method='extended' needs up to {_MOST_STATES} states with no thresholds, and numbers "
                 "or 'fit' in x0; leave method out"
             )
         super().__init__(study, diffusion)

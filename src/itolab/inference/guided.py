@@ -18,19 +18,18 @@ from itolab.expr.derivatives import push_forward
 from itolab.expr.nodes import INT, ONE, UNSIZED, ZERO, Node, constant, symbol
 from itolab.expr.solve import cholesky, solve_lower
 from itolab.expr.tensor import Tensor
-from itolab.expr.walk import substitute, symbols_in
+from itolab.expr.walk import substitute
 from itolab.inference.densities import LOG_ROOT_TWO_PI
-from itolab.inference.expansions import is_smooth, second_order
+from itolab.inference.expansions import is_smooth, normals_in, second_order
 from itolab.random.philox import LANE
 from itolab.sde.coefficients import TIME
 from itolab.sde.equation import Equation
-from itolab.sde.jumps import jump_normal
 
 QUANTILES = 2**15
 NOW, LENGTH, REST, EAGER, COLUMNS = range(5)
 """Places in a step's numbers. Each column then has its value, whether it is present, and its noise."""
 
-_EAGER_SHARES = 0.25, 0.08
+_EAGER_SHARES, _FAR = (0.25, 0.08), 4.0
 _TABLES = ("$particles", "$points", "$numbers", "$quantiles")
 _PARTICLES, _POINTS, _NUMBERS, _QUANTILES = (symbol(name, size=UNSIZED) for name in _TABLES)
 _LATTICE, _SHIFT = symbol("$lattice", INT, UNSIZED), symbol("$shift", INT)
@@ -87,29 +86,25 @@ def coefficients(design: Design) -> tuple[list[Node], list[list[Node]]]:
 
 
 def _jumps(design: Design, h: Node, eager: Node, normals: _Normals) -> tuple[list[Node], Node]:
-    """Up to two of each kind. Just before an observation they are tried often, and weighted down."""
+    """Up to two of each kind. On the way to an observation they are tried often, and weighted down."""
     equation, x = design.equation, _true_state(design)
     moves, weight = [ZERO] * equation.size, ZERO
     for term in equation.confined.jumps:
         expected = ops.maximum(substitute([term.rate], equation.x.matching(x))[0], 0) * h
         none = ops.exp(-expected)
         one, two = expected * none, ops.maximum(-ops.expm1(-expected) - expected * none, 0)
+        more = ops.select(expected > 0, eager, 0)
         tried = [
-            ops.select((eager > 0) & (expected > 0), share, p)
+            p + more * (share - sum(_EAGER_SHARES) * p)
             for share, p in zip(_EAGER_SHARES, (one, two), strict=True)
         ]
         uniform = elementary.ndtr(normals())
         happen = uniform < tried[0] + tried[1], uniform < tried[1]
         ratio = ops.select(happen[0], one / tried[0], none / (1 - tried[0] - tried[1]))
         weight += ops.log(ops.select(happen[1], two / tried[1], ratio))
-        used = [
-            node
-            for node in map(jump_normal, range(equation.size + 1))
-            if node in symbols_in(term.change.parts)
-        ]
         for happens in happen:
             change = term.change.substituted(
-                equation.x.matching(x) | {node: normals() for node in used}
+                equation.x.matching(x) | {node: normals() for node in normals_in(term)}
             ).parts
             for k, part in enumerate(change):
                 moves[k] += ops.select(happens, ops.log1p(part / x.at(k)) if design.logs[k] else part, 0)
@@ -181,12 +176,16 @@ def step_program(design: Design, is_last: bool) -> tuple[Program, int]:
     errors = [ops.times(noise[c] * present[c], normals()) if design.noise else ZERO for c in channels]
     whole = [root * a + b for a, b in zip(w, later, strict=True)]
     short = solve_lower(before, [misses[c] - _dot(seen[c], whole) - errors[c] for c in channels])
+    # A particle that is far from the observation does better to wait for a jump than to be pulled there.
+    is_waiting = None if is_last or not equation.stated.jumps else _dot(scores, scores) > _FAR**2
+    short = short if is_waiting is None else [ops.select(is_waiting, 0, own) for own in short]
     pulls = [solve_lower(before, column) for column in zip(*seen, strict=True)]
     dW = [root * own + ops.times(_dot(pull, short), h) for own, pull in zip(w, pulls, strict=True)]
     if is_last:
         weight += density - LOG_ROOT_TWO_PI * ops.total(present)
     else:
-        weight += density - _scores([misses[c] - _dot(seen[c], dW) for c in channels], factor(rest))[1]
+        ratio = density - _scores([misses[c] - _dot(seen[c], dW) for c in channels], factor(rest))[1]
+        weight += ratio if is_waiting is None else ops.select(is_waiting, 0, ratio)
     new = [own + _dot(row, dW) for own, row in zip(mean, zip(*columns, strict=True), strict=True)]
     if equation.domain:
         for k, ends in enumerate(zip(equation.domain.lower.parts, equation.domain.upper.parts, strict=True)):

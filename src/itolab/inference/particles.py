@@ -91,7 +91,7 @@ class _Swarm:
     ) -> None:
         """Leave in `moved` the particles at the end, weighted by the observation there."""
         count = min(max(1, math.ceil((end - start) / self.substep - 1e-6)), _MOST_STEPS)
-        length, self.numbers[guided.EAGER], self.columns[:] = (end - start) / count, 0, 0
+        length, self.numbers[guided.EAGER], self.columns[:] = (end - start) / count, (not blind) / count, 0
         for left in range(count - 1, 0, -1):
             if left < _GUIDED_STEPS and not blind:
                 self.columns[:] = column
@@ -99,7 +99,7 @@ class _Swarm:
             self.rows[:] = self.moved
             if pin:
                 self.rows[:, :, pin[0]] = pin[1]
-        self.numbers[guided.EAGER], self.columns[:] = not blind, column
+        self.columns[:] = column
         self.step(end - length, length, 0.0, 0, is_last=True)
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from itolab.io.files import FilePath
 
 _MOST_LINES = 24
-_ROUGH_FILTER = 1.0
+ROUGH_FILTER = 1.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,7 +124,7 @@ class Fit(Summarised):
                 "other values fit "
                 f"the data as well; hold {'one' if several else 'it'} with {self._holder}, or simplify the model"
             )
-        if self.loglik_error > _ROUGH_FILTER:
+        if self.loglik_error > ROUGH_FILTER:
             notes.append(
                 f"the filter's log-likelihood is rough (± {self.loglik_error:.2g}); give more particles="
             )

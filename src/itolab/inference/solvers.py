@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from itolab.core.errors import AccuracyWarning, FitError, warn
+from itolab.core.errors import AccuracyWarning, warn
 from itolab.core.loglik import LogLikelihood
 from itolab.core.summary import counted
 from itolab.inference.epoch import undated
 from itolab.inference.estimation import estimate
 from itolab.inference.faint import widened
-from itolab.inference.likelihood import Starts, Study
+from itolab.inference.likelihood import Study
 from itolab.inference.result import Fit
-from itolab.inference.studies import likelihood_of, likelihood_to_fit, study_of, with_options
+from itolab.inference.studies import likelihood_of, likelihood_to_fit, study_of
 from itolab.inference.times import are_dates
 from itolab.sde.model import SDE
 
@@ -36,36 +36,18 @@ def fitted(study: Study, prior: Any) -> Fit:
             f"too few points: {counted(likelihood.count, 'observation')} cannot determine "
             f"{counted(likelihood.freedom, 'parameter')}; give more data, or hold some with fixed="
         )
-    result = _filtered(likelihood, prior) if likelihood.is_simulated else None
-    result = result or Fit(likelihood, *estimate(likelihood, prior), prior)
+    if likelihood.is_simulated:
+        from itolab.inference.filtered import filtered_fit
+
+        result = filtered_fit(likelihood, prior)
+    else:
+        result = Fit(likelihood, *estimate(likelihood, prior), prior)
     if prior is None:
         with np.errstate(all="ignore"):
             result = dataclasses.replace(result, optimum=widened(result.objective, result.optimum))
     for note in result.warnings:
         warn(note, AccuracyWarning)
     return result
-
-
-def _filtered(particles: Any, prior: Any) -> Fit | None:
-    """By the extended filter if the particles confirm it, and else by the particles from its optimum."""
-    from itolab.inference.extended import is_served
-    from itolab.inference.openings import drives_the_seen
-
-    diffusion, study = particles.diffusion, particles.study
-    if not (is_served(diffusion) and (drives_the_seen(diffusion) or diffusion.is_whole)):
-        return None
-    smooth: Any = likelihood_of(with_options(study, method="extended"))
-    try:
-        optimum, sizes = estimate(smooth, prior)
-    except FitError:
-        return None
-    with np.errstate(all="ignore"):
-        if "method" not in study.options and smooth.is_confirmed(optimum):
-            return Fit(smooth, optimum, sizes, prior)
-    starts = Starts(np.vstack([optimum.point, particles.starts().points]), sizes)
-    found = Fit(particles, *estimate(particles, prior, starts), prior)
-    is_worse = "method" not in study.options and found.loglik < optimum.value - 2
-    return Fit(smooth, optimum, sizes, prior) if is_worse else found
 
 
 def fit_sde(

@@ -135,6 +135,8 @@ def _of_sde(study: Study, diffusion: Diffusion | None = None) -> Likelihood:
     diffusion = diffusion or Diffusion(study)
     has_noise, is_hidden, is_linear = _has_noise(study), _is_hidden(study, diffusion), _is_linear(diffusion)
     if method == "extended":
+        if study.model.jumps:
+            raise ValueError("method='extended' has no true likelihood for jumps; leave method out")
         from itolab.inference.extended import ExtendedLikelihood
 
         return ExtendedLikelihood(study, diffusion)
