@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from checks import SIGMAS
+from scipy import stats
 
 import itolab as il
 
@@ -92,3 +93,54 @@ def test_the_extended_filter_is_kalmans_on_a_linear_model():
     exact, extended = (il.loglik(model, np.sin(t), t, method=name, **options) for name in (None, "extended"))
     assert extended == pytest.approx(exact, abs=0.05)
     assert extended.gradient == pytest.approx({k: exact.gradient[k] for k in model.params}, rel=0.01)
+
+
+def test_a_hidden_start_is_found_through_jumps():
+    model = il.SDE.parse(DOSE + " + dN", jumps=il.Jumps(0.3, stats.norm(0, 0.7)))
+    t, params = np.arange(100) * 0.3, {"k": 0.05, "m": 0.1, "s": 0.05}
+    y = il.simulate(model, t, x0={"A": 20, "B": 0}, params=params, rng=2)["B"][0]
+    fit = il.fit(model, y, t, observe="B", rng=1)
+    assert fit.method == "particle"
+    assert_recovered(fit, params | {"A(0)": 20})
+    assert fit.stderr["A(0)"] < 1
+
+
+def test_narrow_peaks_between_wide_jumps_keep_their_density():
+    """The fast state makes the filter take several steps to a value, and adds nothing."""
+    model = il.SDE.parse("dX = 0.05*dW + dN; dY = -4*Y*dt", jumps=il.Jumps(0.3, stats.norm(0, 0.7)))
+    moves, counts = np.array([0.01, 1.5, -0.02, -0.8, 0.1]), np.arange(8)[:, None]
+    mixed = stats.poisson(0.09).pmf(counts) * stats.norm(0, np.sqrt(0.00075 + 0.49 * counts)).pdf(moves)
+    x = np.append(0, moves.cumsum())
+    found = il.loglik(model, x, dt=0.3, observe="X", x0={"Y": 1}, particles=8192, rng=1)
+    assert found.standard_error < 0.2
+    assert abs(found - np.log(mixed.sum(axis=0)).sum()) < SIGMAS * found.standard_error + 0.02
+
+
+def test_a_hidden_start_is_found_among_seven_states():
+    gut = "; ".join(f"dA{k} = m*(A{k - 1} - A{k})*dt" for k in range(3, 7))
+    model = il.SDE.parse(f"dA1 = -k*A1^2*dt; dA2 = (k*A1^2 - m*A2)*dt; {gut}; dB = (m*A6 - g*B)*dt + s*dW")
+    t, params, empty = (
+        np.arange(100) * 0.3,
+        {"m": 1.0, "g": 0.1, "s": 0.05},
+        {f"A{k}": 0 for k in range(2, 7)},
+    )
+    y = il.simulate(model, t, x0=empty | {"A1": 20, "B": 0}, params=params | {"k": 0.05}, rng=2)["B"][0]
+    fit = il.fit(model, y, t, observe="B", x0=empty, fixed={"k": 0.05}, rng=1)
+    assert_recovered(fit, params | {"A1(0)": 20})
+
+
+@pytest.mark.parametrize("cubic", ["- v^3/3", "- 2*v"])
+@pytest.mark.filterwarnings("ignore:the optimum is on a bound")
+def test_errors_allow_for_a_noise_that_is_estimated_as_none(cubic, tmp_path):
+    """Even with w in view, a would be uncertain by q/√T. The curvature at q = 0 claims a fifth of that."""
+    model = il.SDE.parse(f"dv = (v {cubic} - w)/e*dt + s*dW1; dw = (v + a)*dt + q*dW2")
+    t, params = np.arange(300) * 0.05, {"e": 0.3, "a": 0.7, "s": 0.3, "q": 0.1}
+    y = il.simulate(model, t, x0=[1, 0.5], params=params, rng=3)["v"][0]
+    y = y + np.random.default_rng(3).normal(0, 0.01, len(t))
+    fit = il.fit(model, y, t, observe="v", noise="fit", rng=1)
+    assert fit.params["q"] < 0.05
+    assert 0.5 < fit.stderr["a"] / (0.1 / t[-1] ** 0.5) < 3
+    ends = fit.confidence_interval(0.999, names=["a", "q"])
+    assert all(lower < params[name] < upper for name, (lower, upper) in ends.items())
+    fit.save(tmp_path / "fit.json")
+    assert il.inference.load(tmp_path / "fit.json").confidence_interval(0.999, names="a")["a"] == ends["a"]

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from itolab.engine.program import Program, Record
 from itolab.expr import elementary, loops, ops
@@ -85,8 +85,26 @@ def coefficients(design: Design) -> tuple[list[Node], list[list[Node]]]:
     return drift, columns
 
 
-def _jumps(design: Design, h: Node, eager: Node, normals: _Normals) -> tuple[list[Node], Node]:
-    """Up to two of each kind. On the way to an observation they are tried often, and weighted down."""
+def _aimed(normal: Node, low: Sequence[Node], high: Sequence[Node], is_aimed: Node) -> tuple[Node, Node]:
+    """A jump's normal, drawn given the observation as if the scores were linear between those at -1 and 1.
+
+    They may not be, so half of the draws are left as they are. Also gives the log-weight for that mixture.
+    """
+    slopes, middle = ([0.5 * (a + side * b) for a, b in zip(low, high, strict=True)] for side in (-1, 1))
+    root = ops.sqrt(1 + _dot(slopes, slopes))
+    mean = _dot(slopes, middle) / (root * root)
+    z = ops.select(is_aimed, mean + normal / root, normal)
+    own = (z - mean) * root
+    return z, -ops.log(0.5 + 0.5 * root * ops.exp(0.5 * (z * z - own * own)))
+
+
+def _jumps(
+    design: Design, h: Node, eager: Node, normals: _Normals, scores: Callable[[Sequence[Node]], list[Node]]
+) -> tuple[list[Node], Node]:
+    """Up to two of each kind. On the way to an observation they are tried often, and weighted down.
+
+    ``scores`` gives the whitened misses of the observation after some moves.
+    """
     equation, x = design.equation, _true_state(design)
     moves, weight = [ZERO] * equation.size, ZERO
     for term in equation.confined.jumps:
@@ -102,12 +120,21 @@ def _jumps(design: Design, h: Node, eager: Node, normals: _Normals) -> tuple[lis
         happen = uniform < tried[0] + tried[1], uniform < tried[1]
         ratio = ops.select(happen[0], one / tried[0], none / (1 - tried[0] - tried[1]))
         weight += ops.log(ops.select(happen[1], two / tried[1], ratio))
-        for happens in happen:
-            change = term.change.substituted(
-                equation.x.matching(x) | {node: normals() for node in normals_in(term)}
-            ).parts
-            for k, part in enumerate(change):
-                moves[k] += ops.select(happens, ops.log1p(part / x.at(k)) if design.logs[k] else part, 0)
+
+        def move(draws: dict[Node, Node], term: Any = term) -> list[Node]:
+            change = term.change.substituted(equation.x.matching(x) | draws).parts
+            return [ops.log1p(c / x.at(k)) if design.logs[k] else c for k, c in enumerate(change)]
+
+        used = normals_in(term)
+        for is_first, happens in (False, happen[1]), (True, happen[0]):
+            draws = {node: normals() for node in used}
+            if is_first and used:
+                ends = [move(draws | {used[0]: constant(end)}) for end in (-1.0, 1.0)]
+                low, high = (scores([a + b for a, b in zip(moves, end, strict=True)]) for end in ends)
+                is_aimed = (uniform < tried[1] / 2) | (uniform > tried[1] + tried[0] / 2)
+                draws[used[0]], ratio = _aimed(draws[used[0]], low, high, is_aimed)
+                weight += ops.select(happens, ratio, 0)
+            moves = [old + ops.select(happens, new, 0) for old, new in zip(moves, move(draws), strict=True)]
     return moves, weight
 
 
@@ -154,10 +181,8 @@ def step_program(design: Design, is_last: bool) -> tuple[Program, int]:
     drift, *columns = (substitute(part, middle) for part in (drift, *columns))
 
     w = [normals() for _ in columns][::-1]
-    jumps, weight = _jumps(design, h, eager, normals)
-    mean = [own + ops.times(f, h) + jump for own, f, jump in zip(s, drift, jumps, strict=True)]
-    ahead = [own + ops.times(f, rest) for own, f in zip(mean, drift, strict=True)]
-    misses = [present[c] * (y[c] - _dot(design.seen[c], ahead)) for c in channels]
+    ahead = [own + ops.times(f, h + rest) for own, f in zip(s, drift, strict=True)]
+    calm = [present[c] * (y[c] - _dot(design.seen[c], ahead)) for c in channels]
     seen = [[ops.times(_dot(design.seen[c], column), present[c]) for column in columns] for c in channels]
 
     def factor(time: Node) -> list[list[Node]]:
@@ -170,6 +195,13 @@ def step_program(design: Design, is_last: bool) -> tuple[Program, int]:
         )
 
     before, root = factor(h + rest), ops.sqrt(h)
+
+    def missed(jumps: Sequence[Node]) -> list[Node]:
+        return [calm[c] - ops.times(_dot(design.seen[c], jumps), present[c]) for c in channels]
+
+    jumps, weight = _jumps(design, h, eager, normals, lambda jumps: solve_lower(before, missed(jumps)))
+    mean = [own + ops.times(f, h) + jump for own, f, jump in zip(s, drift, jumps, strict=True)]
+    misses = missed(jumps)
     scores, density = _scores(misses, before)
     # Matheron's rule: move a free draw by the regression on what it would have missed.
     later = [ZERO if is_last else ops.sqrt(rest) * normals() for _ in columns]

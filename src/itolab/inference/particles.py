@@ -154,7 +154,7 @@ class ParticleLikelihood(Likelihood):
         )
         self._hidden = [k for k in range(diffusion.size) if k not in diffusion.seen]
         free = len(self._hidden) if noise is None else diffusion.size
-        usual = 1024 if stated.jumps else 256 if free <= 1 else 512
+        usual = 1024 if stated.jumps and drives_the_seen(diffusion) else 256 if free <= 1 else 512
         self.particles = (
             1 << (positive_integer(study.options.get("particles", usual), "particles") - 1).bit_length()
         )
