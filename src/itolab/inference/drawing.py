@@ -1,4 +1,4 @@
-"""Simulating a fitted SDE: on from the end of the data, or afresh at their times."""
+"""Simulating a fitted SDE or network: on from the end of the data, or afresh at their times."""
 
 from typing import Any
 
@@ -11,13 +11,18 @@ from itolab.sde.parameters import PerPath
 from itolab.sde.simulation import simulate_sde
 
 
-def _paths(model: Any, starts: np.ndarray, t: np.ndarray, count: int, seed: int) -> np.ndarray:
+def simulated(model: Any, starts: np.ndarray, t: np.ndarray, count: int, seed: int) -> np.ndarray:
     """``(count, times, d)``, from one start or one for each path."""
     starts = starts if starts.shape[1] > 1 else starts[:, 0]
     if len(t) == 1:
         return np.broadcast_to(starts.reshape(len(starts), 1, -1), (count, 1, starts[0].size))
     x0 = PerPath(starts) if len(starts) > 1 else starts[0]
-    return simulate_sde(model, t, x0=x0, paths=count, seed=seed).x.reshape(count, len(t), -1)
+    simulate: Any = simulate_sde
+    if model.kind == "network":
+        from itolab.markov.reacting import simulate_network
+
+        simulate = simulate_network
+    return simulate(model, t, x0=x0, paths=count, seed=seed).x.reshape(count, len(t), -1)
 
 
 def onwards(
@@ -29,7 +34,7 @@ def onwards(
     model = likelihood.study.model.with_params(
         values if is_shared else {k: PerPath(v) for k, v in values.items()}
     )
-    return _paths(model, starts, np.union1d(now, t), len(points), seed)[:, -len(t) :]
+    return simulated(model, starts, np.union1d(now, t), len(points), seed)[:, -len(t) :]
 
 
 def measured(
@@ -55,6 +60,6 @@ def replicas_from(
     for number, rows in enumerate(sample.series):
         times, places = np.unique(sample.t[rows], return_inverse=True)
         parts.append(
-            _paths(model, firsts[number], times, count, derive_key(seed, 2 + number))[:, places] @ seen.T
+            simulated(model, firsts[number], times, count, derive_key(seed, 2 + number))[:, places] @ seen.T
         )
     return measured(likelihood, sample, point, np.concatenate(parts, axis=1), seed)

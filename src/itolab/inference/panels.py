@@ -6,7 +6,7 @@ import numpy as np
 
 from itolab.inference.chains import ChainLikelihood
 from itolab.inference.likelihood import Optimum, Starts, Study, numbers_of
-from itolab.inference.sample import Sample
+from itolab.inference.sample import Sample, distinct_rows
 
 _WORST_CONDITION, _FAINTEST = 1e5, 1e-7
 _NUMBERS_AT_ONCE = 2**20
@@ -105,17 +105,10 @@ class Panel(_Continuous):
         self.detail = f"entry to {', '.join(str(self.labels[k]) for k in exact)} timed exactly" * bool(exact)
         # Rounding makes even steps differ in their last digits.
         lengths = np.round(self.h / self.h.max(), 12)
-        keys = np.column_stack([self.source, self.target, lengths])
-        order = np.lexsort(keys.T)
-        is_first = np.append(True, np.diff(keys[order], axis=0).any(axis=1))
-        first, self._group = order[is_first], np.empty(self.count, np.int64)
-        self._group[order] = np.cumsum(is_first) - 1
-        self._i, self._j, self._h, self._weights = (
-            self.source[first],
-            self.target[first],
-            self.h[first],
-            np.bincount(self._group),
-        )
+        keys, self._group = distinct_rows(np.column_stack([self.source, self.target, lengths]))
+        self._i, self._j = keys[:, :2].T.astype(np.int64)
+        self._weights = np.bincount(self._group)
+        self._h = np.bincount(self._group, self.h) / self._weights
         self._is_exact = np.isin(self._j, exact) & (self._i != self._j)
 
     def _check_moves(self) -> None:

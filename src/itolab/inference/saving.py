@@ -99,6 +99,8 @@ def _model_data(model: Any) -> dict[str, Any]:
         from itolab.inference.chains import dense
 
         return {"matrix": _data(dense(model)), "states": _data(model.labels), "name": model.name}
+    if model.kind == "network":
+        return _data({name: getattr(model, name) for name in ("text", "params", "ranges", "x0", "name")})
     if model.kind != "sde":
         return {"kernel": _kernel_data(model.kernel), "mean": _data(model.level)}
     if model.text is None:
@@ -113,16 +115,20 @@ def _model(kind: str, data: Any) -> Any:
         from itolab.markov.chains import CTMC, MarkovChain
 
         return (MarkovChain if kind == "chain" else CTMC)(data["matrix"], data["states"], name=data["name"])
-    if kind != "sde":
+    if kind not in ("sde", "network"):
         from itolab.gaussian.process import GaussianProcess
 
         return GaussianProcess(_kernel(data["kernel"]), data["mean"])
     options = _value(data)
-    options["jumps"] = [Jumps(*source) for source in options["jumps"]]
     options["ranges"] = {
         name: Range(-np.inf if lower is None else lower, np.inf if upper is None else upper, bool(is_open))
         for name, (lower, upper, is_open) in options["ranges"].items()
     }
+    if kind == "network":
+        from itolab.markov.network import ReactionNetwork
+
+        return ReactionNetwork(**options)
+    options["jumps"] = [Jumps(*source) for source in options["jumps"]]
     if isinstance(options["domain"], list) and isinstance(options["domain"][0], list):
         options["domain"] = list(map(tuple, options["domain"]))
     return SDE.parse(options.pop("text")).replace(**options)

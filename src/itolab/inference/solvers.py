@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ def fitted(study: Study, prior: Any) -> Fit:
         from itolab.inference.bayes import Prior
 
         prior = Prior(prior, likelihood)
-    elif likelihood.count <= likelihood.freedom and study.model.kind not in ("chain", "ctmc"):
+    elif likelihood.count <= likelihood.freedom and study.model.kind not in ("chain", "ctmc", "network"):
         raise ValueError(
             f"too few points: {counted(likelihood.count, 'observation')} cannot determine "
             f"{counted(likelihood.freedom, 'parameter')}; give more data, or hold some with fixed="
@@ -122,6 +122,13 @@ def _prior_process(process: Any) -> Any:
     return process
 
 
+def check_has_values(model: Any, names: Iterable[str]) -> None:
+    if missing := [name for name in names if name not in model.params]:
+        raise ValueError(
+            f"there is no value for {', '.join(missing)}; give each in params=, or estimate it with il.fit"
+        )
+
+
 def loglik_sde(
     model: SDE,
     x: Any,
@@ -140,10 +147,7 @@ def loglik_sde(
     particles: int | None = None,
     threads: int | None = None,
 ) -> LogLikelihood:
-    if missing := [name for name in model.wanted.required if name not in model.params]:
-        raise ValueError(
-            f"there is no value for {', '.join(missing)}; give each in params=, or estimate it with il.fit"
-        )
+    check_has_values(model, model.wanted.required)
     reading = {"t": t, "dt": dt, "time_unit": time_unit, "by": by}
     options = {"observe": observe, "x0": x0, "t0": t0, "particles": particles, "threads": threads}
     study = study_of(

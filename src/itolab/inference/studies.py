@@ -45,6 +45,10 @@ def likelihood_of(study: Study) -> Likelihood:
         from itolab.inference.chains import chain_likelihood
 
         return chain_likelihood(study)
+    if study.model.kind == "network":
+        from itolab.inference.networks import network_likelihood
+
+        return network_likelihood(study)
     from itolab.inference.kalman import ProcessLikelihood
 
     return ProcessLikelihood(study)

@@ -36,8 +36,8 @@ def fit(
 
     Parameters
     ----------
-    model : an SDE, a Gaussian process or a chain. Any values that it has are only starts. The class
-        `MarkovChain` or `CTMC` stands for a chain in which every move is possible.
+    model : an SDE, a Gaussian process, a chain or a network. Any values that it has are only starts. The
+        class `MarkovChain` or `CTMC` stands for a chain in which every move is possible.
     x : the values: an array, a pandas series or table, a dict of columns by state, or `Paths`. A list of these
         is several independent series. NaN is a gap, which lengthens the step across it.
     t, dt : the times or dates, or their even spacing. With neither, the index of ``x`` gives them.
@@ -52,7 +52,8 @@ def fit(
     observe : the states that the columns measure: names, or for a linear model a matrix.
     x0, t0 : the start of a state that is not observed exactly, as for `loglik`. In a nonlinear model, ``"fit"``
         estimates the first values of the hidden states.
-    exact : for a CTMC, the states whose times of entry are known exactly; True if all are.
+    exact : for a CTMC, the states whose times of entry are known exactly; True if all are, or if a network's
+        data have every event.
     particles : how many the particle filter has, rounded up to a power of two.
     rng : a seed or a NumPy generator, for the particle filter.
     threads : the most to use; by default, every core.

@@ -35,7 +35,7 @@ def loglik(
 
     Parameters
     ----------
-    model : an SDE, a Gaussian process, a posterior or a chain.
+    model : an SDE, a Gaussian process, a posterior, a chain or a network.
     x, t, dt, time_unit, by : the data and their times, as for `fit`. NaN is a gap.
     noise : the standard deviation of the measurement error: one number, or one for each value or column.
     observe : the states of an SDE that the columns measure: names, or a matrix with a row for each column.

@@ -64,6 +64,8 @@ SOLVERS: dict[str, dict[str, str]] = {
         "density": "itolab.markov.master:density_of_network",
         "stationary": "itolab.markov.master:stationary_of_network",
         "first_passage": "itolab.markov.master:passage_of_network",
+        "loglik": "itolab.inference.networks:loglik_network",
+        "fit": "itolab.inference.networks:fit_network",
         "reverse": "itolab.markov.master:reversed_network",
     },
     "poisson": {
