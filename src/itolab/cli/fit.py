@@ -44,7 +44,7 @@ def fit(
             "--model",
             "-m",
             metavar="MODEL",
-            help="A catalogue name, equations, a file of them, chain or ctmc. Repeat it to rank several.",
+            help="A catalogue name, equations or reactions, a file of them, chain or ctmc. Repeat it to rank several.",
         ),
     ],
     column: Annotated[
@@ -74,7 +74,8 @@ def fit(
     observe: Annotated[list[str] | None, _text("STATE", "The state that each column measures.")] = None,
     x0: options.Start = None,
     exact: Annotated[
-        list[str] | None, _text("STATE", "For ctmc: a state whose entry is timed exactly, or all.")
+        list[str] | None,
+        _text("STATE", "A ctmc's state whose entry is timed exactly; or all, if every event is there."),
     ] = None,
     method: Annotated[
         str | None, _text("NAME", "A likelihood, such as euler. Left out, the most accurate.")
@@ -214,6 +215,8 @@ def _comparable_fits(
     """If one likelihood is conditional on the first values, all must be so to be ranked."""
 
     def fitted(model: Any, **changes: Any) -> Any:
+        if isinstance(model, il.FractionalGaussianNoise) and settings["dt"] is not None:
+            changes["dt"] = 1.0  # each row is one increment, however long it took
         return il.fit(model, data, fixed=_own(held, model) if len(models) > 1 else held, **settings | changes)
 
     fits = {text: fitted(model) for text, model in models.items()}
@@ -235,6 +238,11 @@ def _model(text: str, shared: dict[str, Any] | None, assignments: list[str]) -> 
     if text.lower() in _CHAINS:
         return getattr(il, _CHAINS[text.lower()])
     is_gaussian = text.lower() in _GAUSSIAN
+    if text.lower() in il.models.FRACTIONAL_CATALOGUE and not is_gaussian:
+        raise ValueError(
+            f"{text} has fractional noise, for which there is no likelihood; "
+            "fit -m fbm to the path, or -m fgn to its increments."
+        )
     if shared is None and not is_gaussian:
         return load_model(text, assignments)
     model = _GAUSSIAN[text.lower()]() if is_gaussian else load_model(text, [])
@@ -243,6 +251,7 @@ def _model(text: str, shared: dict[str, Any] | None, assignments: list[str]) -> 
 
 def _own(values: dict[str, Any], model: Any) -> dict[str, Any]:
     names = model.wanted.required if hasattr(model, "wanted") else getattr(model, "params", values)
+    names = model.parsed.parameters if model.kind == "network" else names
     return {name: x for name, x in values.items() if name in names}
 
 

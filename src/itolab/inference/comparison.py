@@ -99,7 +99,10 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit], by: str = "aic") -> 
 
 
 def _check_comparable(name: str, fit: Fit, other_name: str, other: Fit) -> None:
-    a, b = fit.likelihood.sample, other.likelihood.sample
+    a, b = sorted([fit.likelihood.sample, other.likelihood.sample], key=len)
+    if len(a) == len(b) - len(b.series) == fit.observations == other.observations:
+        # A process that starts at its first value has left that out.
+        b = b.pick(np.delete(np.arange(len(b)), b.edges[:-1]))
     is_alike = fit.likelihood.study.options.get("exact") == other.likelihood.study.options.get("exact")
     if not (is_alike and np.array_equal(a.x, b.x, equal_nan=True) and np.array_equal(a.edges, b.edges)):
         raise ValueError(
@@ -109,6 +112,6 @@ def _check_comparable(name: str, fit: Fit, other_name: str, other: Fit) -> None:
         raise ValueError(
             f"{name} is a density of {fit.observations:,} observations and {other_name} of "
             f"{other.observations:,}, so they "
-            "cannot be ranked: one is conditional on its first values. For a linear SDE with noise=, "
-            "x0='diffuse' makes it so too"
+            "cannot be ranked: one is conditional on its first values. For a Gaussian process, or a linear SDE "
+            "with noise=, x0='diffuse' makes it so too"
         )

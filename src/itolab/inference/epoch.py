@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from itolab.inference.times import are_dates, as_dates, read_clock
+from itolab.inference.times import are_dates, as_dates, own_clock, read_clock
 
 
 class Epoch(NamedTuple):
@@ -26,6 +26,18 @@ class Epoch(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.unit} since {np.datetime_as_string(self.origin, unit='auto')}"
+
+
+def spacing(process: Any, y: Any, t: Any, dt: Any, time_unit: Any) -> Any:
+    """``dt``. Each value of fractional noise is an increment, which for a dated series is one row and not a year."""
+    if type(getattr(process, "kernel", None)).__name__ != "FractionalNoise" or t is not None:
+        return dt
+    first: Any = next(iter(y.values() if isinstance(y, Mapping) else y if isinstance(y, list) else [y]), None)
+    clock = own_clock(first)
+    if clock is None or dt is not None or time_unit is not None:
+        return dt
+    # Whole numbers count steps already, and keep their gaps.
+    return None if np.asarray(clock).dtype.kind in "iuf" and (np.abs(np.diff(clock)) == 1).any() else 1.0
 
 
 def undated(y: Any, t: Any, dt: Any, time_unit: Any, process: Any) -> tuple[Any, Any, Epoch | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from itolab.inference.diffusion import Diffusion
 from itolab.inference.distributions import normal_cdf
 from itolab.inference.drawing import measured
 from itolab.inference.likelihood import Likelihood, Starts, Study, numbers_of, with_noise
+from itolab.inference.openings import is_word
 from itolab.inference.sample import Sample
 from itolab.inference.starts import exact_starts, hidden_starts, sample_scales
 from itolab.inference.unknowns import Unknowns
@@ -37,6 +39,7 @@ class _Gaussian(Likelihood):
     """
 
     parts: list[Any]
+    _firsts: Sequence[Any] = ()  # of the first values, if it is conditional on them
     _joined: list[Any] | None = None
     _may_join = True
     forecast_points = 60
@@ -84,11 +87,14 @@ class _Gaussian(Likelihood):
         values, noise = self.model_values(point), self._noise(point, slice(0)) if self.fits_noise else None
         try:
             found = [part(values, noise, gradient=gradient) for part in parts or self._joined or self.parts]
+            firsts = [part(values, noise, gradient=gradient) for part in self._firsts]
         except (ValueError, ArithmeticError) as error:
             self._failure = str(error)
             return math.nan, np.full(len(point), np.nan)
-        self.count = sum(part.observations for part in found)
-        return sum(found), gradient and sum(self.unknowns.flat(part.gradient) for part in found)
+        self.count = sum(part.observations for part in found) - len(firsts)
+        signed = [(1, part) for part in found] + [(-1, part) for part in firsts]
+        value = sum(sign * part for sign, part in signed)
+        return value, gradient and sum(sign * self.unknowns.flat(part.gradient) for sign, part in signed)
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, slopes = zip(*[self._one(point, True) for point in points], strict=True)
@@ -211,6 +217,11 @@ class ProcessLikelihood(_Gaussian):
         process, sample = study.model, study.sample
         if sample.x.shape[1] > 1:
             raise ValueError(f"x must have one value for each time, but it has {sample.x.shape[1]} columns")
+        if (x0 := study.options.get("x0")) is not None and not is_word(x0, "diffuse"):
+            raise ValueError(
+                "a Gaussian process has its own start, so x0 can only be 'diffuse', for a likelihood that is "
+                "conditional on the first values"
+            )
         self._terms = dict(
             zip(process.kernel.params, [t for t in process.kernel.terms for _ in t.params], strict=True)
         )
@@ -221,7 +232,11 @@ class ProcessLikelihood(_Gaussian):
         }
         ranges |= {name: Range(0, 1) for name in self._terms if _stem(name) == "hurst"}
         free = {name: value for name, value in process.params.items() if name not in study.fixed}
-        self.study, self.states, self.count = study, process.states, len(sample)
+        self.study, self.states, self.count = (
+            study,
+            process.states,
+            len(sample) - len(sample.series) * bool(x0),
+        )
         self.unknowns = with_noise(study, Unknowns.of(free, ranges))
         if not self.fits_noise and sample.noise is None and not np.any(process.white(sample.t[:1])):
             sample.check_distinct_times()
@@ -243,6 +258,9 @@ class ProcessLikelihood(_Gaussian):
             for data in series
         ]
         self.method = max(parts, key=lambda part: len(part.data)).method
+        if "x0" in options and sample is self.sample:
+            self._firsts = [KernelLikelihood(process, data.pick(np.arange(1))) for data in series]
+            self.detail = "given the first values"
         self.forecast_points = 60 if self.method == "kalman" or len(sample) < 500 else 16
         return self.method, parts
 

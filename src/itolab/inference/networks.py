@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from itolab.core.loglik import LogLikelihood
+from itolab.expr import ops
 from itolab.expr.derivatives import derivative
 from itolab.expr.nodes import symbol
 from itolab.expr.walk import depends_on
@@ -46,8 +47,8 @@ def network_study(
     if isinstance(x, JumpPaths):
         observe = observe or (x.states if set(x.states) <= set(network.species) else None)
         if x.events is not None and reading["t"] is None and reading["dt"] is None and exact is not False:
-            (reading["t"], x), exact = _whole_paths(x, range(len(x.x))), True
-            reading["t"] = reading["t"] if len(x) > 1 else reading["t"][0]
+            (times, x), exact = _whole_paths(x, range(len(x.x))), True
+            reading["t"] = times if len(x) > 1 else times[0]
     names = network.species if observe is None else [observe] if isinstance(observe, str) else list(observe)
     sample = read_sample(x, **reading, states=names)
     if observe is None and sample.columns and set(sample.columns) <= set(names):
@@ -112,7 +113,7 @@ class NetworkLikelihood(Likelihood):
             raise ValueError(f"a network's likelihood needs rates that do not vary in time; {INSTEAD}")
         self.changes = np.unique(changes[changes.any(axis=1)], axis=0)
         rates = [
-            sum(kinetics.rates[k] for k in np.flatnonzero((changes == change).all(axis=1)))
+            ops.total(kinetics.rates[k] for k in np.flatnonzero((changes == change).all(axis=1)))
             for change in self.changes
         ]
         for k, count in enumerate(kinetics.counts):
@@ -125,7 +126,7 @@ class NetworkLikelihood(Likelihood):
         """``(1 + unknowns, kinds, rows of x)``: the rates, then their derivatives. All NaN if one is impossible."""
         roots = self._roots if slopes else self._roots[: len(self.changes)]
         inputs = self._numbers | self.unknowns.named(point) | dict(zip(self._counts, x.T, strict=True))
-        found = np.empty((len(roots), len(x)))
+        found: np.ndarray = np.empty((len(roots), len(x)))
         for row, value in zip(found, evaluator_of(roots)(inputs), strict=True):
             row[:] = value
         found = found.reshape(-1, len(self.changes), len(x))

@@ -11,7 +11,7 @@ import numpy as np
 from itolab.core.errors import AccuracyWarning, warn
 from itolab.core.loglik import LogLikelihood
 from itolab.core.summary import counted
-from itolab.inference.epoch import undated
+from itolab.inference.epoch import spacing, undated
 from itolab.inference.estimation import estimate
 from itolab.inference.faint import widened
 from itolab.inference.likelihood import Study
@@ -22,7 +22,7 @@ from itolab.sde.model import SDE
 
 
 def fitted(study: Study, prior: Any) -> Fit:
-    likelihood = likelihood_to_fit(study)
+    likelihood: Any = likelihood_to_fit(study)
     if not len(likelihood.unknowns):
         raise ValueError(
             "there is nothing to fit: no parameter is free; for the likelihood alone, use il.loglik"
@@ -88,10 +88,11 @@ def fit_gaussian(
     fixed: Any = None,
     noise: Any = None,
     prior: Any = None,
+    x0: Any = None,
     threads: int | None = None,
 ) -> Fit:
-    reading = {"t": t, "dt": dt, "time_unit": time_unit, "by": by}
-    study = study_of(_prior_process(process), x, fixed, reading, noise, method=method, threads=threads)
+    reading = {"t": t, "dt": spacing(process, x, t, dt, time_unit), "time_unit": time_unit, "by": by}
+    study = study_of(_prior_process(process), x, fixed, reading, noise, method=method, x0=x0, threads=threads)
     study.sample.check_varies()
     return fitted(_given_origin(study), prior)
 
@@ -108,7 +109,8 @@ def _given_origin(study: Study) -> Study:
     if "mean" in study.fixed and process.params["mean"] != level:
         return study
     rest = sample.pick(np.delete(np.arange(len(sample)), certain))
-    return Study(process.with_params(mean=level), rest, tuple({*study.fixed, "mean"}), study.options)
+    options = {name: value for name, value in study.options.items() if name != "x0"}
+    return Study(process.with_params(mean=level), rest, tuple({*study.fixed, "mean"}), options)
 
 
 def _prior_process(process: Any) -> Any:
@@ -185,16 +187,20 @@ def loglik_gaussian(
     by: Any = None,
     noise: Any = None,
     observe: Any = None,
+    x0: Any = None,
     method: str | None = None,
     params: Mapping[str, Any] | None = None,
     gradient: bool = False,
     threads: int | None = None,
 ) -> LogLikelihood:
     options: dict[str, Any] = {"method": method, "threads": threads}
-    is_one_series = by is None and dt is None and (hasattr(x, "time_column") or getattr(x, "ndim", 0) == 1)
+    dt = spacing(process, x, t, dt, time_unit)
+    is_one_series = (
+        by is None and dt is None and x0 is None and (hasattr(x, "time_column") or getattr(x, "ndim", 0) == 1)
+    )
     if is_one_series and not _is_one_array(x, t, time_unit, by):
         x, t, _ = undated(x, t, dt, time_unit, process)
-    if is_one_series or _is_one_array(x, t, time_unit, by):
+    if is_one_series or (x0 is None and _is_one_array(x, t, time_unit, by)):
         from itolab.gaussian.conditioning import loglik_gaussian as of_arrays
 
         return of_arrays(
@@ -212,7 +218,7 @@ def loglik_gaussian(
     process = process.with_params(params) if params else process
     reading = {"t": t, "dt": dt, "time_unit": time_unit, "by": by}
     study = study_of(
-        process, x, None if gradient else list(process.params), reading, _given(noise), **options
+        process, x, None if gradient else list(process.params), reading, _given(noise), x0=x0, **options
     )
     likelihood: Any = likelihood_of(study)
     result = evaluated(likelihood, gradient)

@@ -75,7 +75,7 @@ def as_dates(value: Any) -> np.ndarray:
     return dates.tz_localize(None).to_numpy().astype("datetime64[us]")
 
 
-def _own_clock(source: Any) -> Any:
+def own_clock(source: Any) -> Any:
     """What a `TimeSeries` or a pandas object has for times, if anything. A plain count of rows is none."""
     if hasattr(source, "time_column"):
         return source.t if source.dates is None else source.dates
@@ -93,7 +93,7 @@ def read_clock(
     if t is not None and dt is not None:
         raise ValueError("give the times of x as t=, or their even spacing as dt=, but not both")
     is_by_series = len(sources) > 1 and np.iterable(t) and np.ndim(next(iter(t), 0)) > 0
-    clocks = list(t) if is_by_series else [_own_clock(source) if t is None else t for source in sources]
+    clocks = list(t) if is_by_series else [own_clock(source) if t is None else t for source in sources]
     if dt is not None:
         return _spaced(clocks, owners, positive_number(dt, "dt"))
     if any(clock is None for clock in clocks):

@@ -126,7 +126,9 @@ class Visits(NetworkLikelihood):
         for k in np.argsort((changes > 0).any(axis=0) & (changes < 0).any(axis=0), kind="stable").tolist():
             self.axes += [k] * int(np.linalg.matrix_rank(changes[:, [*self.axes, k]]) > len(self.axes))
         self.follow, moves = np.linalg.lstsq(changes[:, self.axes], changes)[0], steps.y - steps.x
-        is_lost = np.abs(moves[:, self.axes] @ self.follow - moves).max(axis=1) > 1e-6 + 1e-12 * np.abs(moves).max()
+        is_lost = (
+            np.abs(moves[:, self.axes] @ self.follow - moves).max(axis=1) > 1e-6 + 1e-12 * np.abs(moves).max()
+        )
         self.refuse(is_lost, "that changes a total which the reactions conserve")
         self._reach, self._boxes = 1.0, _Boxes(self, 1.0)
 

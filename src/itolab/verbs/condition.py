@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from itolab.core.checks import positive_integer
 from itolab.core.process import Process
-from itolab.inference.epoch import undated
+from itolab.inference.epoch import spacing, undated
 from itolab.verbs.table import serve
 
 
@@ -51,6 +51,7 @@ def condition(
     >>> bridge.mean([0.25, 0.5]), bridge.var([0.25, 0.5])
     (array([0.5, 1. ]), array([0.1875, 0.25  ]))
     """
+    dt = spacing(process, x, t, dt, time_unit)
     x, t, epoch = undated(x, t, dt, time_unit, process)
     result = serve(
         "condition",
