@@ -118,6 +118,10 @@ def _converted(node: Node, args: list[Any], names: Mapping[str, Any]) -> Any:
             return _FUNCTIONS["select"](args[0], 1, 0) if node.args[0].kind is MASK else args[0]
         case "select" if node.kind is MASK:
             return sympy.ITE(*args)
+        case "log" if args[0].is_Add and args[0].free_symbols:
+            return sympy.log(
+                args[0], evaluate=False
+            )  # it would stay as it is, after a long search for its sign
         case op if op in _FUNCTIONS:
             return _FUNCTIONS[op](*args)
     raise ValueError(f"a graph with a {node.op!r} operation has no SymPy form")
