@@ -22,14 +22,14 @@ def matern52(r):
     return (1 + x + x * x / 3) * mpmath.exp(-x)
 
 
-def given(kernel, t, y, s):
+def given(kernel, t, y, s, noise=0):
     """The posterior's mean and covariance and the log-likelihood, with 100 digits."""
 
     def matrix(rows, columns):
         return mpmath.matrix([[kernel(mpmath.mpf(a) - mpmath.mpf(b)) for b in columns] for a in rows])
 
     with mpmath.workdps(100):
-        own, values = matrix(t, t), mpmath.matrix(y.tolist())
+        own, values = matrix(t, t) + mpmath.eye(len(t)) * mpmath.mpf(noise) ** 2, mpmath.matrix(y.tolist())
         gain = matrix(s, t) * own**-1
         penalty = values.T * own**-1 * values + mpmath.log(mpmath.det(2 * mpmath.pi * own))
         parts = gain * values, matrix(s, s) - gain * matrix(t, s), -penalty / 2
@@ -63,7 +63,8 @@ def test_a_cluster_is_right_or_refused(kernel, exact, method):
     for spacing in 0.1, 1e-2, 1e-3, 1e-5, 1e-7, 1e-9:
         t, y, s = cluster(spacing)
         mean, covariance, loglik = given(exact, t, y, s)
-        for name, truth in ("mean", mean), ("var", covariance.diagonal()), ("loglik", loglik):
+        truths = {"mean": mean, "var": covariance.diagonal(), "covariance": covariance, "loglik": loglik}
+        for name, truth in truths.items():
             try:
                 verb = il.loglik if name == "loglik" else il.condition
                 found = verb(kernel, y, t=t, method=method)
@@ -75,6 +76,31 @@ def test_a_cluster_is_right_or_refused(kernel, exact, method):
     assert all("rounding decides" in message for message in refusals.values())
     assert max(refusals)[0] < 0.1
     assert (1e-7, "loglik") in refusals
+
+
+@pytest.mark.parametrize(
+    ("kernel", "exact", "noise"),
+    [
+        (K.Matern52() + K.Constant(1e4), lambda r: matern52(r) + 10**8, 1e-3),
+        (K.Matern52() + K.Constant(1e5), lambda r: matern52(r) + 10**10, 1e-2),
+        (K.Matern52() + K.Constant(1e7), lambda r: matern52(r) + 10**14, 0),
+        (
+            K.Matern52() + K.Exponential(1e4, 1e9),
+            lambda r: matern52(r) + 1e8 * mpmath.exp(-abs(r) / 1e9),
+            1e-3,
+        ),
+        (K.Matern52(1e4), lambda r: matern52(r) * 10**8, 1e-3),
+        (K.Constant(1e5), lambda r: 10**10, 0.5),
+    ],
+)
+def test_a_vague_prior_leaves_small_variances_their_digits(kernel, exact, noise):
+    t, s = np.arange(12.0), np.array([-1, -1e-3, 1e-3, 3.001, 3.5, 15, *[0, 3] * bool(noise)])
+    mean, covariance, _ = given(exact, t, np.sin(t), s, noise)
+    post, variances = il.condition(kernel, np.sin(t), t, noise=noise), covariance.diagonal()
+    assert_allclose(post.mean(s), mean, atol=1e-7)
+    assert_allclose(post.var(s), variances, rtol=1e-5)
+    assert_allclose(post.covariance(s).diagonal(), variances, rtol=1e-5)
+    assert_variance((il.simulate(post, s, paths=5000, rng=1).x - mean) / np.sqrt(variances), 1)
 
 
 def test_a_cluster_may_span_segments(monkeypatch):

@@ -73,6 +73,7 @@ class Filter:
     loglik, used : the log-likelihood, and how many observations it is the density of.
     states : the state before each segment, and at the end.
     in_pairs : whether variances cancel so far that states and adjoints are pairs of doubles, in complex arrays.
+    narrowing : the least variance of an observation given the earlier ones, over the largest variance before it.
     unknown : the components whose diffuse start the data do not determine.
     """
 
@@ -86,6 +87,7 @@ class Filter:
         more: int = 0,
         threads: int | None = None,
         in_pairs: bool = False,
+        carried: float | None = None,
     ) -> None:
         self.system, self.data, self.threads, self.in_pairs, d = system, data, threads, in_pairs, system.size
         self._cover(
@@ -99,8 +101,8 @@ class Filter:
             self._run_diffuse()
         else:
             mean, covariance = system.start(self.first)
-            if system.origin is not None and d > 1 and covariance.any():
-                self._run_from_law(mean, covariance)
+            if (carried or (system.origin is not None and d > 1)) and covariance.any():
+                self._run_from_law(mean, covariance, carried or _CARRIED)
             else:
                 self._score(self._run(_state(covariance, mean[:, None]))[0, 0])
 
@@ -252,6 +254,7 @@ class Filter:
             if done.impossible >= 0:
                 raise self.data.impossible(number * self.length + done.impossible)
             self.states.append(done.after)
+        self.narrowing = least / largest if largest else 1.0
         self._logs, self.used = sum([done.logs for done in passes]), sum([done.used for done in passes])
         if error := self.system.error:
             is_certain = self.used < len(self.data) and self.used <= np.count_nonzero(np.diff(self.data.t))
@@ -297,11 +300,11 @@ class Filter:
         self.used -= len(known)
         self._score(penalty - 2 * np.linalg.slogdet(design @ mix)[1])
 
-    def _run_from_law(self, mean: np.ndarray, covariance: np.ndarray) -> None:
-        """A user's law may be very wide, which would swamp the smoother. Most of it becomes a regression too."""
-        means = np.column_stack([mean, covariance_root(covariance * (1 - _CARRIED))[0]])
+    def _run_from_law(self, mean: np.ndarray, covariance: np.ndarray, carried: float) -> None:
+        """A wide law would swamp the smoother. All but the ``carried`` share of it becomes a regression too."""
+        means = np.column_stack([mean, covariance_root(covariance * (1 - carried))[0]])
         prior = np.diag([0.0] + [1.0] * len(mean))
-        self._score(self._regress(_state(covariance * _CARRIED, means), prior))
+        self._score(self._regress(_state(covariance * carried, means), prior))
 
     def _regress(self, start: np.ndarray, prior: np.ndarray) -> float:
         """Integrate over the unknowns, and leave them standard normal given the data. Returns the penalty.
@@ -319,7 +322,7 @@ class Filter:
             change[1:, 0], change[1:, 1:] = -whiten @ explained, whiten
             for state in self.states:
                 state[:, d:-1] = state[:, d:-1] @ change
-            prior = change.T @ prior @ change
+            start, prior = self.states[0], change.T @ prior @ change
             determinant -= 2 * np.linalg.slogdet(whiten)[1]
             if is_sound and explained @ explained < 1e3 * len(self.data):
                 break

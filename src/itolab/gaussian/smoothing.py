@@ -16,6 +16,7 @@ from itolab.gaussian.observations import Observations
 from itolab.gaussian.system import System, unpacked
 
 _MOST_GROWTH = 12
+_VAGUE, _NOISY = 1e-7, 1e-24
 
 
 class Chain(NamedTuple):
@@ -85,15 +86,20 @@ class Smoother:
         self.filter = Filter(system, data, threads=threads, in_pairs=in_pairs) if len(data) else None
         self._adjoints: dict[int, np.ndarray] = {}
 
-    def _filter_for(self, asked: np.ndarray) -> tuple[Filter, dict[int, np.ndarray]]:
+    def _filter_for(self, asked: np.ndarray, joined: bool) -> tuple[Filter, dict[int, np.ndarray]]:
         first, last, known = float(asked[0]), float(asked[-1]), self.filter
         if known is None:
             return Filter(self.system, self.data, first=first, last=last, more=len(asked)), {}
-        first = min(first, known.first)
-        if first < known.first and self.system.start is None:
-            last = max(last, known.last)
-            return Filter(self.system, self.data, first=first, last=last, in_pairs=known.in_pairs), {}
-        return known.widened(first, max(last, known.last), len(asked)), self._adjoints
+        is_earlier, first, last = first < known.first, min(first, known.first), max(last, known.last)
+        # A vague start, such as a large constant's, leaves no digits before the data, nor in a joint law.
+        is_vague = known.narrowing < _VAGUE and self.system.start is not None
+        if (is_earlier and self.system.start is None) or (
+            is_vague and (joined or (is_earlier and not known.in_pairs))
+        ):
+            options: Any = {"threads": known.threads, "in_pairs": known.in_pairs}
+            carried = min(100 * known.narrowing, 1e-6) if is_vague else None
+            return Filter(self.system, self.data, first=first, last=last, carried=carried, **options), {}
+        return known.widened(first, last, len(asked)), self._adjoints
 
     def _check_growth(self, asked: np.ndarray, first: float) -> None:
         """Between two values, the smoother takes back nearly all of the variance that an unstable model gains."""
@@ -118,7 +124,7 @@ class Smoother:
 
         The list holds the adjoint after the trace, and the caller leaves there the one before it.
         """
-        found, adjoints = self._filter_for(asked)
+        found, adjoints = self._filter_for(asked, joined)
         self._check_growth(asked, found.first)
         adjoints.setdefault(found.segments, np.zeros_like(found.states[0][:, :-1], order="C"))
         pieces, carried = _pieces(found, asked, set(adjoints), joined), [adjoints[found.segments]]
@@ -174,7 +180,10 @@ class Smoother:
             joint.transfer(
                 found.layout, trace.laws, channel, self.system.seen, trace.updates, ends, transfers
             )
-            scales = states[:, :, -1] + np.square(means[:, :, 1:]).sum(axis=2)
+            # Only exact values can leave a variance that is all rounding of an earlier one.
+            is_noisy = len(self.data) > 0 and self.data.least_noise > _NOISY * states[:, :, -1].max(initial=0)
+            scales = np.abs(states.diagonal(0, 1, 2)) if is_noisy else states[:, :, -1]
+            scales = scales + np.square(means[:, :, 1:]).sum(axis=2)
             parts = (
                 means[:, :, 0],
                 np.eye(d) - pulled[:, :, :d],
