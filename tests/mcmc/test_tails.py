@@ -30,6 +30,32 @@ def test_a_joint_law_has_the_tails_of_its_margins():
     np.testing.assert_array_equal(s.tail_index, [[1, 1, 1, INF]] * 2)
 
 
+DATA = np.array([1.0, 2, 4])
+RIDGES = {
+    "dragged": (lambda x: stats.t.logpdf(x[0], 1.5) + normal(x[1] - x[0]), [[1.5, 1.5], [1.5, 1.5]]),
+    "curved": (lambda x: student(x[0]) + normal(x[1] - x[0] ** 2 / 9), [[5, INF], [5, 2.5]]),
+    "log scale": (lambda x: stats.norm.logpdf(DATA, x[0], np.exp(x[1])).sum(), [[2, INF], [2, INF]]),
+    "variance": (lambda x: -2.5 * np.log(x[1]) - ((DATA - x[0]) ** 2).sum() / x[1] / 2, [[2, INF], [2, 1]]),
+    "precision": (lambda x: np.log(x[1]) / 2 - ((DATA - x[0]) ** 2).sum() * x[1] / 2, [[2, INF], [2, INF]]),
+    "cut off": (lambda x: stats.norm.logpdf(DATA, x[0], np.exp(x[1])).sum() + normal(x[0] / 100), INF),
+    "funnel": (lambda x: normal(x[0]) - x[0] / 2 + normal(x[1] * np.exp(-x[0] / 2)), INF),
+}
+
+
+@pytest.mark.filterwarnings("ignore::itolab.AccuracyWarning")
+@pytest.mark.parametrize(("logp", "index"), RIDGES.values(), ids=RIDGES)
+def test_tails_off_the_axes(logp, index):
+    s = sample(logp, np.ones(2), 200)
+    np.testing.assert_array_equal(s.tail_index, np.broadcast_to(index, (2, 2)))
+    assert np.isinf(s.var()).tolist() == (s.tail_index.min(axis=0) <= 2).tolist()
+
+
+def test_an_average_along_a_ridge_has_no_value():
+    with pytest.warns(il.AccuracyWarning, match="no finite expectation"):
+        a = il.mcmc.average(RIDGES["log scale"][0], lambda x: x * x, np.ones(2), rng=1)
+    assert np.isinf(a.value).tolist() == [True, False]
+
+
 def test_a_tail_that_bounds_cut_off_does_not_count():
     s = sample(stats.cauchy(), bounds=(None, 5))
     assert s.mean() == -INF

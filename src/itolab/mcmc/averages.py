@@ -47,7 +47,7 @@ _NO_VARIANCE = (
 )
 _SLOW = (
     "these moves are too short for the density's heavy tail, so the average has no error. Leave out step and "
-    "preconditioner, and warm-up will stretch them."
+    "preconditioner, and warm-up will stretch them, unless the tail runs along a narrow ridge."
 )
 
 
@@ -192,7 +192,7 @@ def average(
         evaluator = Evaluator([graph.array()])
         near, far = (
             np.broadcast_to(evaluator(chains.arguments | inputs_of("x", x.T))[0].T, (len(x), graph.size))
-            for x in tails.far_points()
+            for x in (tails.near, tails.far)
         )
         beyond, error = tails.limits(near, far, spare)
         if error.any():

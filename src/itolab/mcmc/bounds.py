@@ -6,6 +6,7 @@ a tail that falls as a power makes it a hyperbolic sine.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -14,8 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from itolab.expr import ops
+from itolab.expr.evaluate import Evaluator
 from itolab.expr.nodes import FALSE, MASK, ONE, ZERO, Node, constant, symbol
 from itolab.expr.tensor import UNROLLED_SIZE, Index, Tensor
+from itolab.mcmc.density import inputs_of
 from itolab.mcmc.layout import Layout
 
 Sides = tuple[tuple[bool, bool, bool], ...]
@@ -56,6 +59,19 @@ class Box:
                 np.log(gaps[0]) - np.where(above, np.log(gaps[1]), 0),
                 np.where(above, np.log(gaps[1]), free),
             )
+
+    def confined(self, u: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The points of some rows of free vectors, and the logarithm of the Jacobian at each."""
+        if not (sides := self.sides):
+            return u, 0.0
+        x, volume = _evaluator(sides)(self.arguments | inputs_of("u", u.T))
+        return x.T, volume
+
+
+@functools.lru_cache(maxsize=16)
+def _evaluator(sides: Sides) -> Evaluator:
+    change = change_of_variables(Tensor.variable("u", len(sides)), sides)
+    return Evaluator([change.x.array(), change.log_volume])
 
 
 class Change(NamedTuple):
