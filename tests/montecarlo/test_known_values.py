@@ -105,10 +105,19 @@ def test_any_heston_price_by_its_quantiles(T, V, kappa, theta, xi, rho):
     assert_near(e, [0, np.exp(-0.03) * heston_call(100, V, **params, T=T)], 1e-3)
 
 
+@pytest.mark.parametrize(("T", "V", "kappa", "theta"), [(3, 0.27, 0.45, 0.125), (5, 0.3, 0.2, 0.2)])
+def test_a_heston_call_with_no_variance(T, V, kappa, theta):
+    params = {"r": 0.03, "kappa": kappa, "theta": theta, "xi": 1, "rho": 0}
+    e = il.expect(HESTON, "exp(-r*t)*max(S - 100, 0)", T, x0=[100, V], params=params, tol=1e-4, rng=1)
+    assert_near(e, heston_call(100, V, **params, T=T), 1e-4)
+    with pytest.warns(il.AccuracyWarning):
+        il.expect(HESTON, "S^2", T, x0=[100, V], params=params, rtol=1e-3, budget=0.2, rng=1)
+
+
 def test_a_heston_tail_too_heavy_to_tabulate():
     params = {"r": 0.03, "kappa": 0.3, "theta": 0.08, "xi": 0.9, "rho": 0.6}
-    e = il.expect(HESTON, "exp(-r*t)*max(100 - S, 0)", 2, x0=[100, 0.16], params=params, tol=0.05, rng=1)
-    assert_near(e, heston_call(100, 0.16, **params, T=2) - 100 + 100 * np.exp(-0.06), 0.05)
+    e = il.expect(HESTON, "exp(-r*t)*max(100 - S, 0)", 4, x0=[100, 0.16], params=params, tol=0.05, rng=1)
+    assert_near(e, heston_call(100, 0.16, **params, T=4) - 100 + 100 * np.exp(-0.12), 0.05)
     assert e.method == "series"
 
 

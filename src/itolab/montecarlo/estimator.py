@@ -50,6 +50,7 @@ class Estimator:
     points : "independent", "stratified" (Sobol points for the paths' ends) or "qmc" (for all their features).
     direction : among the bridge's normals, the one that the payoff follows most. It becomes the first.
     shift : how far importance sampling moves the normals along it.
+    spread : by what factor it widens the first normal instead.
     others : further shifts, as rows in the turned normals. Each path then takes one of them all, at random.
     noise_controls : whether the normals, and a broken line in the first, serve as controls.
     control_means : of the sampler's own controls.
@@ -60,6 +61,7 @@ class Estimator:
     antithetic: bool = False
     direction: np.ndarray | None = None
     shift: float = 0.0
+    spread: float = 1.0
     others: np.ndarray | None = None
     noise_controls: bool = False
     control_means: np.ndarray | float = 0.0
@@ -109,7 +111,7 @@ class Estimator:
         normals, count = draw.normals, len(draw.paths)
         ratio = None
         if normals is not None and draw.bridge is not None:
-            moved, ratio = self._shifted(normals, draw) if self.shift else (normals, None)
+            moved, ratio = self._shifted(normals, draw) if self.shift or self.spread > 1 else (normals, None)
             draw = draw._replace(normals=self._placed(moved, draw.bridge))
         values = sampler(draw)
         if not np.isfinite(values.parts.sum() + (0 if values.controls is None else values.controls.sum())):
@@ -144,8 +146,8 @@ class Estimator:
         """The normals, and the ratio of their true density to the one that they now have."""
         if self.others is None:
             moved = normals.copy()
-            moved[:, 0] += self.shift
-            return moved, np.exp(normals[:, 0] * -self.shift - self.shift**2 / 2)
+            moved[:, 0] = z = normals[:, 0] * self.spread + self.shift
+            return moved, np.exp(0.5 * (normals[:, 0] ** 2 - z * z) + math.log(self.spread))
         centres = np.vstack([np.eye(1, normals.shape[1]) * self.shift, self.others])
         edges = [NormalDist().inv_cdf(k / len(centres)) for k in range(1, len(centres))]
         lots = normal_block(derive_key(draw.seed, _LOT_PURPOSE), draw.paths, 1, 0, draw.device)[:, 0]

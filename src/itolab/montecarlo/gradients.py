@@ -242,6 +242,9 @@ class _Differences(Sampler):
     def bridge(self, *, detailed: bool) -> Bridge | None:
         return self._base.bridge(detailed=detailed)
 
+    def spread(self) -> float:
+        return self._base.spread()
+
     def detached(self, bridge: Bridge | None) -> Sampler:
         other = copy.copy(self)
         other._base, other._others = self._base.detached(bridge), []

@@ -5,6 +5,7 @@ Each time has its exact law, but the times together do not. The variance's place
 
 import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from itolab.expr import loops, ops
 from itolab.expr.nodes import FLOAT, INT, UNSIZED, Node, symbol
 from itolab.expr.tensor import Tensor
 from itolab.montecarlo.heston_quantiles import CELLS, REACH, LogReturn, quantile_table
+from itolab.montecarlo.payoff import Payoff
 from itolab.montecarlo.steering import shared_start
 from itolab.random.variates import BROWNIAN_STREAM
 from itolab.sde.coefficients import TIME
@@ -27,6 +29,7 @@ MOST_TIMES = 256
 _ORIGIN = 1000.0
 """Where that sum starts, which keeps it in the variance's domain."""
 
+_FAR = np.array([-200.0, 20, 200])
 _TABLES, _PRICE = symbol("$quantiles", size=UNSIZED), symbol("$first_price")
 
 
@@ -53,13 +56,35 @@ def _rates(equation: Equation) -> list[Node]:
     return [a.at(v), b.at(v), squared.at(v), a.at(s), premium, squared.at(s), covariance]
 
 
-def tables(problem: Problem, times: np.ndarray) -> list[np.ndarray] | None:
-    """None if the law at some time is too wide or too sharp for one."""
+def _laws(problem: Problem, times: np.ndarray) -> list[LogReturn]:
     assert problem.structure.heston is not None
     t0, start = problem.span[0], float(problem.start[0, problem.structure.heston.variance])
-    rates, found = problem.evaluate(_rates(problem.equation), t0, problem.start)[0].tolist(), []
-    for t in times[times > t0].tolist():
-        if not rates[2] > 0 or (table := quantile_table(LogReturn(t - t0, start, *rates))) is None:
+    rates = problem.evaluate(_rates(problem.equation), t0, problem.start)[0].tolist()
+    return [LogReturn(t - t0, start, *rates) for t in times[times > t0].tolist()]
+
+
+def tail_spread(problem: Problem, times: np.ndarray, payoff: Payoff) -> float:
+    """How much wider the normal must be drawn, for a weighted price to have a light tail.
+
+    Beyond the table only the mean price is right, so a payoff that outgrows it must not be sent there.
+    """
+    assert problem.structure.heston is not None
+    (price, _, is_log), x = problem.structure.heston, problem.start.repeat(3, axis=0)
+    with np.errstate(all="ignore"):
+        spread = 3.0 - _laws(problem, times)[-1].has_moment(np.array([2.0, 8.0])).sum()
+        if spread == 1:
+            return 1.0
+        x[:, price] = x[:, price] + _FAR if is_log else x[:, price] * np.exp(_FAR)
+        sizes = np.abs(replace(problem, values=payoff.values).evaluate(payoff.columns, times[-1], x))
+    is_linear = (sizes[2] <= 1.001 * math.exp(_FAR[2] - _FAR[1]) * sizes[1]).all()
+    return spread if is_linear and np.isfinite(sizes).all() else 1.0
+
+
+def tables(problem: Problem, times: np.ndarray) -> list[np.ndarray] | None:
+    """None if the law at some time is too wide or too sharp for one."""
+    found = []
+    for law in _laws(problem, times):
+        if not law.squared > 0 or (table := quantile_table(law)) is None:
             return None
         found.append(table)
     return found

@@ -15,8 +15,9 @@ CELLS, REACH = 1024, 7.5
 _WIDTH = 2 * REACH / CELLS
 _LOG_TAILS = np.log([0.5 * math.erfc(k * _WIDTH / math.sqrt(2)) for k in range(CELLS // 2 + 1)])
 _HAZARDS = np.exp(-0.5 * (_WIDTH * np.arange(CELLS // 2 + 1)) ** 2 - _LOG_TAILS) / math.sqrt(2 * math.pi)
-_TILTS, _COUNTS = 2.0 ** np.arange(-6, 18, 0.5), 2 ** np.arange(9, 18)
+_TILTS, _COUNTS = 2.0 ** np.arange(-6, 18, 0.5), 2 ** np.arange(9, 20)
 _DECAY, _ACCURACY = 45, 2e-8
+_MOST_BEYOND = 2e-4
 
 
 class LogReturn(NamedTuple):
@@ -75,7 +76,21 @@ def quantile_table(law: LogReturn) -> np.ndarray | None:
         p = np.array([0.125 * low[0], 0.125 * high[0], 1.0])
         found = np.log(np.exp(p[:, None] * (middles - mean)) @ weights / weights.sum()) + p * mean
         errors = [*(found - law.log_moment(p + 1e-9j).real), (high[1][0] - low[1][0]) * _WIDTH / slopes.max()]
+        if _ACCURACY / 100 < -errors[2] < _MOST_BEYOND:
+            held = math.exp(middles[-1] - found[2]) * weights[-1] / weights.sum()
+            table[-1, 1] = _last_slope(math.log(held + math.expm1(-errors[2])) + found[2] - x[-1])
+            errors[2] = 0.0
     return table if np.abs(errors).max() < _ACCURACY else None
+
+
+def _last_slope(log_mean: float) -> float:
+    """Of the last cell, so that it has this share of the mean price. A call then loses nothing to a heavy tail."""
+    from scipy import optimize, special
+
+    def excess(k: float) -> float:
+        return k * (0.5 * k - REACH) + special.log_ndtr(k - REACH) - log_mean
+
+    return optimize.brentq(excess, -1e3, 30, xtol=1e-14) * _WIDTH
 
 
 def _cubics(first: np.ndarray, last: np.ndarray, early: np.ndarray, late: np.ndarray) -> np.ndarray:
@@ -102,7 +117,7 @@ def _tail(law: LogReturn, mean: float, side: int) -> tuple[float, np.ndarray, np
         return None
     count = int(_COUNTS[is_spent.argmax()])
     p, logs = spectrum(np.arange(count))
-    terms, size = np.exp(logs), 16 * count
+    terms, size = np.exp(logs), max(min(16 * count, 2**20), 4 * count)
     density, tail = np.fft.irfft(np.conj([terms, terms / p]), size)
     spacing, first = period / size, size // 10
     logs = np.log(tail[first:] / spacing) - (tilt * spacing) * np.arange(first, size)

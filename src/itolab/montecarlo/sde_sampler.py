@@ -12,7 +12,7 @@ from itolab.core.errors import DivergenceError
 from itolab.engine.program import Program
 from itolab.expr.nodes import Node
 from itolab.montecarlo.compiled import ProgramSampler
-from itolab.montecarlo.heston_marginal import MARGINAL
+from itolab.montecarlo.heston_marginal import MARGINAL, tail_spread
 from itolab.montecarlo.payoff import NEVER_HIT
 from itolab.montecarlo.sde_program import payoff_program, watchers_of
 from itolab.montecarlo.source import Bridge, Draw
@@ -56,6 +56,14 @@ class SdeSampler(ProgramSampler):
         watchers = watchers_of(self._design)
         return brownian_bridge(
             self.steps, self._design.normals, len(watchers.sums) + len(watchers.bridges), detailed
+        )
+
+    def spread(self) -> float:
+        source = self._source
+        return (
+            tail_spread(source.problem, source._times[1], source.payoff)
+            if source._scheme is MARGINAL
+            else 1.0
         )
 
     def breaks(self, node: Node) -> bool:

@@ -86,6 +86,10 @@ class Sampler:
     has_mirror = True
     may_jump = True
 
+    def spread(self) -> float:
+        """By what factor the first normal is best widened, where its tails are known to be heavy and safe."""
+        return 1.0
+
     def __call__(self, draw: Draw) -> Values:
         raise NotImplementedError
 

@@ -75,6 +75,8 @@ def cheapest(
     ``variance`` is that product for one plain path. Unless ``is_free``, only a turn is considered.
     Beside it is a low guess at the paths that it needs.
     """
+    if is_free and (spread := sampler.spread()) > 1:  # a pilot would miss the tail that calls for it
+        return replace(start, points="qmc", spread=spread), 0
     paths = pilot_size(sampler, max(2048, min(variance / 1e5, 2e7 / sampler.cost)))
     bridge = sampler.bridge(detailed=True)
     costs: dict[Estimator, float] = {}
