@@ -47,6 +47,21 @@ def test_it_serves_as_a_start_a_jump_and_in_expect():
     assert_mean(il.simulate(jumping, [0, 1], x0=law, paths=20_000, rng=1).x, [2, 8.5])
 
 
+@pytest.mark.parametrize("freedom", [1.5, 2, 2.1, 5])
+def test_moments_with_power_tails(freedom):
+    law, truth = il.from_density(lambda x: (1 + x * x / freedom) ** (-0.5 * freedom - 0.5)), stats.t(freedom)
+    assert law.var() == pytest.approx(truth.var(), rel=1e-6)
+
+
+@pytest.mark.parametrize("share", [0.5, 1e-3, 1e-6])
+def test_a_spike_on_a_broad_base(share):
+    law = il.from_density(lambda x: (1 - share) * bell(x) + share * 1e3 * bell(1e3 * (x - 1.3)))
+    x = np.array([-1, 1.299, 1.3005, 2])
+    truth = (1 - share) * stats.norm.cdf(x) + share * stats.norm.cdf(x, 1.3, 1e-3)
+    np.testing.assert_allclose(law.cdf(x), truth, atol=1e-10, rtol=0)
+    np.testing.assert_allclose(law.ppf(truth), x, atol=1e-8)
+
+
 def test_it_pickles():
     assert pickle.loads(pickle.dumps(il.from_density(bell))).ppf(0.9) == pytest.approx(stats.norm.ppf(0.9))
 

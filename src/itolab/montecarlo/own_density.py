@@ -1,7 +1,6 @@
 """A SciPy distribution from the caller's own density.
 
 It is sampled in a coordinate that covers the whole line, where a pole at an end or a slow tail is a plain bump.
-SciPy's inversion stops where a density all but vanishes, so each stretch between such gaps has its own sampler.
 """
 
 from __future__ import annotations
@@ -17,17 +16,17 @@ from scipy import integrate, special, stats
 from scipy.stats import sampling
 
 from itolab.core.checks import one_of, real_array
-from itolab.core.errors import filtered
 from itolab.core.pickling import Portable
 from itolab.expr.arguments import Arguments
 from itolab.expr.evaluate import Evaluator
 from itolab.expr.nodes import symbol
 from itolab.expr.tensor import Tensor
 from itolab.expr.tracing import trace
+from itolab.montecarlo.inversion import Inversion, IrregularError
 
 _TINY, _NEAR, _FAR = 1e-30, 20.0, 200.0
 _NEGLIGIBLE = 1e-13
-_MOST_STRETCHES = 200
+_MOST_STRETCHES, _MOST_TURNS = 200, 4096
 _BLOCK = 2**13
 _X = symbol("$x")
 
@@ -61,21 +60,24 @@ def from_density(
     ends = real_array(support, "support", allow_infinite=True)
     if ends.shape != (2,) or not ends[0] < ends[1]:
         raise ValueError(f"support must be (lower, upper) with lower < upper, got {support}")
-    return _OwnLaw(
-        _Stretched(density, float(ends[0]), float(ends[1]), log),
-        method,
-        a=ends[0],
-        b=ends[1],
-        name="from_density",
-    )()
+    law = _Stretched(density, float(ends[0]), float(ends[1]), log)
+    stretches, edges = law.survey()
+    try:
+        inverse = Inversion(law.pdf, law.x, edges)
+    except IrregularError as error:
+        raise ValueError(
+            f"density is too irregular to invert near x = {law.x(error.args[0]):.3g}; "
+            "a pole must be at an end of the support"
+        ) from None
+    return _OwnLaw((law, stretches, inverse, method), a=ends[0], b=ends[1], name="from_density")()
 
 
-def _in_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+def _in_blocks(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
     """Its temporary arrays then stay in the cache."""
-    flat, result = x.ravel(), np.empty(x.size)
-    for first in range(0, x.size, _BLOCK):
-        result[first : first + _BLOCK] = function(flat[first : first + _BLOCK])
-    return result.reshape(x.shape)
+    flat, result = [array.ravel() for array in arrays], np.empty(arrays[0].size)
+    for first in range(0, len(result), _BLOCK):
+        result[first : first + _BLOCK] = function(*(array[first : first + _BLOCK] for array in flat))
+    return result.reshape(arrays[0].shape)
 
 
 @dataclass(eq=False)
@@ -130,7 +132,7 @@ class _Stretched(Portable):
 
     def log_density(self, x: Any) -> Any:
         with np.errstate(all="ignore"):
-            values = self._on_arrays(x) if np.ndim(x) else self.density(float(x))
+            values = self._on_arrays(x)
             if not self.is_log and np.any(values < 0):
                 raise ValueError(
                     f"density is negative at x = {np.ravel(x)[np.argmin(values)]:g}; "
@@ -138,55 +140,69 @@ class _Stretched(Portable):
                 )
             return (values if self.is_log else np.log(values)) - self.offset
 
-    def logpdf(self, y: Any) -> Any:
-        x = self.x(y)
-        return np.where(
-            (x > self.lower) & (x < self.upper), self.log_density(x) + self.log_slope(y), -math.inf
-        )
+    def _inside(self, x: np.ndarray, log_slope: np.ndarray) -> np.ndarray:
+        logs = self.log_density(x) + log_slope
+        return np.where((x > self.lower) & (x < self.upper), logs, -math.inf) if self._finite_ends else logs
 
-    def pdf(self, y: Any) -> Any:
-        if isinstance(y, float):  # SciPy asks for thousands, one at a time
-            x = float(self.x(y))
-            value = self.density(x) if self.lower < x < self.upper else math.nan
-            if self.is_log or value > 0:
-                log = (value if self.is_log else math.log(value)) - self.offset + self.log_slope(y)
-                return np.exp(log) if log > -math.inf else 0.0
+    def logpdf(self, y: np.ndarray) -> np.ndarray:
+        return self._inside(self.x(y), self.log_slope(y))
+
+    def pdf(self, y: np.ndarray) -> np.ndarray:
         return np.exp(np.fmax(self.logpdf(y), -math.inf))
 
-    def stretches(self) -> list[np.ndarray]:
-        """A fine grid over each range of ``y`` that holds mass."""
-        far = np.linspace(_NEAR, _FAR, 2**12)[1:]
-        y = np.concatenate([-far[::-1], np.linspace(-_NEAR, _NEAR, 2**18), far])
-        if not self._finite_ends:  # otherwise the coordinate is already a logarithm
-            tiny = np.geomspace(_TINY, 1, 2**17)
-            y = np.concatenate([y[y < -1], -tiny[::-1], tiny, y[y > 1]])
-        logs = _in_blocks(self.logpdf, y)
-        if np.isnan(logs[np.abs(y) < 2]).any():
-            raise ValueError(
-                f"density is NaN at x = {self.x(y[np.isnan(logs) & (np.abs(y) < 2)][0]):g}; give its support"
-            )
-        logs = np.fmax(logs, -math.inf)  # far out, inf times zero stands for zero
-        if logs.max() == -math.inf:
+    def survey(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of each range of ``y`` that holds mass; and edges between which no peak hides."""
+        y, x, log_slopes = _search_grid(self.lower, self.upper)
+        logs, middle = _in_blocks(self._inside, x, log_slopes), slice(*y.searchsorted([-2, 2]))
+        if (is_nan := np.isnan(logs[middle])).any():
+            raise ValueError(f"density is NaN at x = {x[middle][is_nan][0]:g}; give its support")
+        top = np.fmax.reduce(logs)  # far out, inf times zero stands for zero
+        if not top > -math.inf:
             raise ValueError(
                 "density is zero wherever it was tried; give a support around its mass, or use log=True"
             )
-        holds = logs >= logs.max() + math.log(_NEGLIGIBLE)
-        if holds[0] or holds[-1] or logs.max() == math.inf:
-            place = self.x(y[0 if holds[0] else -1 if holds[-1] else logs.argmax()])
+        holds = logs >= top + math.log(_NEGLIGIBLE)
+        if holds[0] or holds[-1] or top == math.inf:
+            place = x[0 if holds[0] else -1 if holds[-1] else holds.argmax()]
             raise ValueError(
                 f"density has no finite integral, or one that converges too slowly, near x = {place:.3g}; "
                 "check its support"
             )
-        edges = np.flatnonzero(np.diff(holds)).reshape(-1, 2)
-        if len(edges) > _MOST_STRETCHES:
+        ends = np.flatnonzero(holds[1:] != holds[:-1]).reshape(-1, 2) + np.arange(2)
+        if len(ends) > _MOST_STRETCHES:
             raise ValueError(
-                f"density has {len(edges):,} separate stretches, and the most is {_MOST_STRETCHES}"
+                f"density has {len(ends):,} separate stretches, and the most is {_MOST_STRETCHES}"
             )
-        grids = [self._zoomed(y[first], y[last + 1]) for first, last in edges]
-        self.offset += max(float(self.logpdf(grid).max()) for grid in grids)
-        return grids
+        self.offset += float(top)
+        # Edges at even steps of the logarithm's total variation crowd into any peak that the grid touched.
+        first, last = ends[0, 0], ends[-1, 1]
+        logs = np.fmax(logs[first : last + 1], top + math.log(_NEGLIGIBLE))
+        changes = np.diff(logs)
+        turns = np.flatnonzero((changes[1:] > 1e-9) & (changes[:-1] <= 1e-9))
+        travel = np.abs(changes, out=changes).cumsum()
+        steps = travel.searchsorted(np.linspace(0, travel[-1], 256))
+        places = np.concatenate([steps, steps + 1, turns[:_MOST_TURNS] + 1]) + first
+        edges = np.concatenate([y[places], y[ends.ravel()], np.linspace(y[first], y[last], 128)])
+        return y[ends], np.unique(edges)
 
-    def _zoomed(self, first: float, last: float) -> np.ndarray:
+    def tail(self, end: float, middle: float, centre: float, order: int) -> float:
+        """What lies beyond the value ``end``, seen from ``middle``, of a moment about ``centre``. It may be inf."""
+        u, step = np.linspace(math.log(abs(end - middle)), _FAR, 2**14, retstep=True)
+        x = middle + np.copysign(np.exp(u), end - middle)
+        heights = np.fmax(self.log_density(x), -math.inf)
+        # A power goes on as it was before the density underflowed.
+        logs = (heights + u + order * np.log(np.abs(x - centre) + 1e-300))[
+            heights + self.offset * (not self.is_log) > -600
+        ]
+        if len(logs) < 2:
+            return 0.0
+        total = integrate.simpson(np.exp(logs), dx=step)
+        if len(logs) > 100 and logs[-1] > logs.max() - 30:
+            decay = (logs[-101] - logs[-1]) / (100 * step)
+            total += np.exp(logs[-1]) / decay if decay > 1e-7 else math.inf
+        return float(total * np.sign(end - centre) ** order)
+
+    def zoomed(self, first: float, last: float) -> np.ndarray:
         """Each end closes in on where the mass stops, which may be at a jump."""
         grid = np.linspace(first, last, 4096)
         logs = np.fmax(self.logpdf(grid), -math.inf)
@@ -200,93 +216,70 @@ class _Stretched(Portable):
         return np.linspace(ends[0], ends[1], 4096)
 
 
-class _Stretch:
-    def __init__(self, law: _Stretched, grid: np.ndarray) -> None:
-        self._law, self._ends, heights = law, (grid[0], grid[-1]), law.pdf(grid)
-        self._mode = grid[heights.argmax()]
-        reach = 1.1 * (grid - self._mode) * np.sqrt(heights)
-        self._box = {"umax": 1.1 * math.sqrt(heights.max()), "vmin": reach.min(), "vmax": reach.max()}
-        with (
-            filtered("ignore"),
-            np.errstate(all="ignore"),
-        ):  # of kinks and jumps, near which it takes shorter pieces
-            try:
-                self.inverse = sampling.NumericalInversePolynomial(
-                    law, center=self._mode, domain=self._ends, u_resolution=1e-11
-                )
-            except sampling.UNURANError:
-                between = " and ".join(f"{law.x(end):.3g}" for end in self._ends)
-                raise ValueError(
-                    f"density is too irregular to invert between {between}; a pole must be at an end of the support"
-                ) from None
-        # The ratio of the density to the probability near the mode is the whole mass.
-        near = self.inverse.ppf(np.clip(self.inverse.cdf(self._mode) + np.array([-0.2, 0.2]), 0, 1))
-        part = integrate.quad(law.pdf, *near, epsabs=0, epsrel=1e-11, limit=200, full_output=True)[0]
-        self.mass = part / float(np.diff(self.inverse.cdf(near))[0])
+@functools.lru_cache(maxsize=2)
+def _search_grid(lower: float, upper: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Coordinates, their values and the logarithms of the slopes there."""
+    chart, far = _Stretched(math.exp, lower, upper, False), np.linspace(_NEAR, _FAR, 2**12)[1:]
+    y = np.concatenate([-far[::-1], np.linspace(-_NEAR, _NEAR, 2**18), far])
+    if math.isinf(lower) and math.isinf(upper):  # otherwise the coordinate is already a logarithm
+        tiny = np.geomspace(_TINY, 1, 2**17)
+        y = np.concatenate([y[y < -1], -tiny[::-1], tiny, y[y > 1]])
+    return y, chart.x(y), chart.log_slope(y)
 
-    def by_rejection(self, count: int, generator: Any) -> np.ndarray:
-        def pdf(y: np.ndarray) -> np.ndarray:
-            return self._law.pdf(np.clip(y, *self._ends)) * (y >= self._ends[0]) * (y <= self._ends[1])
 
-        return sampling.RatioUniforms(pdf, **self._box, c=self._mode, random_state=generator).rvs(count)
+def _by_rejection(law: _Stretched, ends: np.ndarray, count: int, generator: Any) -> np.ndarray:
+    """Coordinates in one stretch, by the ratio of uniforms."""
+    grid = law.zoomed(*ends)
+    heights = law.pdf(grid)
+    mode = grid[heights.argmax()]
+    reach = 1.1 * (grid - mode) * np.sqrt(heights)
+    box = {"umax": 1.1 * math.sqrt(heights.max()), "vmin": reach.min(), "vmax": reach.max()}
+
+    def pdf(y: np.ndarray) -> np.ndarray:
+        return law.pdf(np.clip(y, grid[0], grid[-1])) * (y >= grid[0]) * (y <= grid[-1])
+
+    return sampling.RatioUniforms(pdf, **box, c=mode, random_state=generator).rvs(count)
 
 
 class _OwnLaw(stats.rv_continuous):
-    def __init__(
-        self, law: _Stretched, method: str, stretches: list[_Stretch] | None = None, **options: Any
-    ) -> None:
+    def __init__(self, parts: tuple[_Stretched, np.ndarray, Inversion, str], **options: Any) -> None:
         super().__init__(**options)
-        self._law, self._method = law, method
-        self._stretches = stretches or [_Stretch(law, grid) for grid in law.stretches()]
-        masses = np.array([stretch.mass for stretch in self._stretches])
-        self._total, self._shares = masses.sum(), masses / masses.sum()
+        self._parts = self._law, self._stretches, self._inverse, self._method = parts
 
     def _updated_ctor_param(self) -> dict[str, Any]:
         """What freezing it passes on."""
-        return super()._updated_ctor_param() | {
-            "law": self._law,
-            "method": self._method,
-            "stretches": self._stretches,
-        }
+        return super()._updated_ctor_param() | {"parts": self._parts}
 
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
-        return np.fmax(self._law.log_density(x), -math.inf) - math.log(self._total)
+        return np.fmax(self._law.log_density(np.asarray(x)), -math.inf) - math.log(self._inverse.mass)
 
     def _pdf(self, x: np.ndarray) -> np.ndarray:
         return np.exp(self._logpdf(x))
 
     def _cdf(self, x: np.ndarray) -> Any:
-        y = self._law.y(x)
-        return sum(
-            share * each.inverse.cdf(y) for share, each in zip(self._shares, self._stretches, strict=True)
-        )
+        return _in_blocks(self._inverse.cdf, np.asarray(self._law.y(x)))
 
     def _ppf(self, q: np.ndarray) -> np.ndarray:
-        return _in_blocks(self._quantiles, np.asarray(q))
+        return _in_blocks(lambda part: self._inverse.quantiles(part).clip(self.a, self.b), np.asarray(q))
 
-    def _quantiles(self, q: np.ndarray) -> np.ndarray:
-        if len(self._stretches) == 1:
-            return self._law.x(self._stretches[0].inverse.ppf(q))
-        before, y = np.cumsum(self._shares) - self._shares, np.empty(np.shape(q))
-        which = np.searchsorted(before, q, side="right") - 1
-        for k, stretch in enumerate(self._stretches):
-            y[which == k] = stretch.inverse.ppf(np.clip((q[which == k] - before[k]) / self._shares[k], 0, 1))
-        return self._law.x(y)
+    def _munp(self, n: int, centre: float = 0.0) -> float:
+        (y, chances), law, middle = self._inverse.rule(), self._law, float(self._ppf(np.array(0.5)))
+        ends = law.x(self._inverse.ends)[np.isinf([self.a, self.b])]
+        tails = sum(law.tail(end, middle, centre, n) for end in ends) / self._inverse.mass
+        return float((law.x(y) - centre) ** n @ chances) + tails
 
-    def _munp(self, n: int) -> float:
-        """Over the normal scores of the quantiles, so that no mode is missed."""
-        scores = np.linspace(-7, 7, 2**16 + 1)
-        weights = np.exp(-0.5 * scores**2)
-        moments = [
-            self._law.x(each.inverse.ppf(special.ndtr(scores))) ** n @ weights for each in self._stretches
-        ]
-        return float(self._shares @ moments / weights.sum())
+    def _stats(self) -> tuple[float, float, None, None]:
+        mean = self._munp(1)
+        return mean, self._munp(2, mean) if math.isfinite(mean) else math.inf, None, None
 
     def _rvs(self, size: Any = None, random_state: Any = None) -> np.ndarray:
         if self._method == "inversion":
             return self._ppf(np.asarray(random_state.uniform(size=size)))
-        which = np.asarray(random_state.choice(len(self._shares), size=size, p=self._shares))
+        shares = np.diff(self._inverse.cdf(self._stretches)).ravel().clip(0)
+        which = np.asarray(random_state.choice(len(shares), size=size, p=shares / shares.sum()))
         y = np.empty(which.shape)
         for k in np.unique(which):
-            y[which == k] = self._stretches[k].by_rejection(int((which == k).sum()), random_state)
+            y[which == k] = _by_rejection(
+                self._law, self._stretches[k], int((which == k).sum()), random_state
+            )
         return self._law.x(y)
