@@ -10,9 +10,11 @@ import numpy as np
 from itolab.core.checks import positive_integer, positive_number, real_array
 from itolab.engine.frameworks import framework_of, library_of
 from itolab.engine.ordered import in_order
+from itolab.engine.staged import across, exp, maximum, minimum, rounds, routine, scratch
 from itolab.engine.threads import available_threads
 
 _BLOCK, _IN_CACHE = 1024, 2**16
+_STRIP, _TILE = 128, 256
 
 
 def _summed(term: Callable[[Any, Any], float], items: Sequence[Any]) -> float:
@@ -62,10 +64,10 @@ def mmd(x: Any, y: Any, *, bandwidth: float | None = None) -> float:
 
     By default it averages three kernels, of 1, 1/3 and 1/9 times the median distance within ``y``.
     """
-    from scipy.spatial.distance import cdist, pdist
-
     a, b = _rows(x, y)
     if bandwidth is None:
+        from scipy.spatial.distance import pdist
+
         distances = pdist(b[:: -(-len(b) // _BLOCK)])
         if not distances.any():
             raise ValueError("y has no spread from which to take a bandwidth; give bandwidth=")
@@ -74,19 +76,35 @@ def mmd(x: Any, y: Any, *, bandwidth: float | None = None) -> float:
         widths = np.array([positive_number(bandwidth, "bandwidth")])
 
     # With signed weights, the square is one sum over all pairs, and those below the diagonal mirror those above.
-    points, weights = np.concatenate([a, b]), np.repeat([1 / len(a), -1 / len(b)], [len(a), len(b)])
-    side = math.isqrt(_IN_CACHE)
+    columns, weights = np.concatenate([a, b]).T.copy(), np.repeat([1 / len(a), -1 / len(b)], [len(a), len(b)])
+    rates, count = -0.5 / widths**2, len(weights)
 
     def strip(first: int, _: Any) -> float:
-        rows, total = slice(first, first + side), 0.0
-        for start in range(first, len(points), side):
-            columns = slice(start, start + side)
-            squares = cdist(points[rows], points[columns], "sqeuclidean")
-            for width in widths:
-                kernel = np.maximum(squares * (-0.5 / width**2), -100)
-                total += (1 + (start > first)) * (
-                    weights[rows] @ np.exp(kernel, out=kernel) @ weights[columns]
-                )
-        return total
+        sums = np.zeros(_TILE)
+        _add_pairs(columns, weights, rates, first, min(first + _STRIP, count), sums)
+        return float(sums.sum())
 
-    return math.sqrt(max(_summed(strip, range(0, len(points), side)), 0) / len(widths))
+    own = 1 / len(a) + 1 / len(b)
+    return math.sqrt(max(own + 2 * _summed(strip, range(0, count, _STRIP)) / len(rates), 0))
+
+
+@routine
+def _add_pairs(columns: Any, weights: Any, rates: Any, first: Any, end: Any, sums: Any) -> None:
+    """Add the weighted kernels between each of these points and every later one, a tile at a time."""
+    (size, count), squares = columns.shape, scratch(sums.shape[0])
+    for tile in rounds((count - first + (_TILE - 1)) >> _TILE.bit_length() - 1):
+        edge = first + tile * _TILE
+        for i in rounds(first, end):
+            start = maximum(edge, i + 1)
+            length = maximum(minimum(edge + _TILE, count) - start, 0)
+            for j in across(length):
+                squares[j] = 0.0
+            for k in rounds(size):
+                own = columns[k, i]
+                for j in across(length):
+                    gap = columns[k, j + start] - own
+                    squares[j] += gap * gap
+            for n in rounds(rates.shape[0]):
+                rate, weight = rates[n], weights[i]
+                for j in across(length):
+                    sums[j] += weight * weights[j + start] * exp(maximum(squares[j] * rate, -100.0))

@@ -17,7 +17,7 @@ from itolab.engine.staged.control import (
     when,
 )
 from itolab.engine.staged.memory import scratch
-from itolab.engine.staged.numbers import floor, maximum, minimum, rounded, select, sqrt, truncated
+from itolab.engine.staged.numbers import exp, floor, maximum, minimum, rounded, select, sqrt, truncated
 from itolab.engine.staged.routines import routine
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "across",
     "append_where",
     "downwards",
+    "exp",
     "floor",
     "maximum",
     "minimum",

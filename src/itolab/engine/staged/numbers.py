@@ -9,7 +9,7 @@ from typing import Any
 from itolab.engine.llvm.ir import Function, Module, literal
 from itolab.engine.staged import pairs
 from itolab.engine.staged.pairs import Parts
-from itolab.expr.nodes import FLOAT, INT, MASK, Kind
+from itolab.expr.nodes import FLOAT, INT, MASK, Kind, symbol
 
 
 class Code(Function):
@@ -130,6 +130,16 @@ def rounded(x: Any) -> Any:
 def sqrt(x: Any) -> Any:
     """Of a pair, rounded."""
     return Number((writing.get().intrinsic("sqrt", x.parts[0]),)) if isinstance(x, Number) else math.sqrt(x)
+
+
+def exp(x: Any) -> Any:
+    """Of a pair, rounded."""
+    from itolab.engine.llvm.scope import Scope
+    from itolab.expr.vectormath import IMPLEMENTATIONS
+
+    return Number(
+        tuple(Scope(writing.get(), {(own := symbol("x")): x.parts[0]})(IMPLEMENTATIONS["exp"](own)))
+    )
 
 
 def floor(x: Any) -> Any:

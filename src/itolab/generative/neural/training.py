@@ -4,6 +4,7 @@ Batches are drawn in NumPy from the seed and the step's number, while JAX runs t
 """
 
 import hashlib
+import itertools
 import os
 import time
 from collections.abc import Callable
@@ -81,14 +82,39 @@ def _exists(path: FilePath) -> bool:
     return os.path.exists(os.path.expanduser(path))
 
 
+class _Packing(NamedTuple):
+    """A network's weights as one vector, on which the optimiser compiles and runs as one loop."""
+
+    rest: Any
+    structure: Any
+    leaves: tuple[jax.ShapeDtypeStruct, ...]
+
+    @staticmethod
+    def of(network: Any) -> tuple["_Packing", np.ndarray]:
+        weights, rest = eqx.partition(network, eqx.is_inexact_array)
+        leaves, structure = jax.tree.flatten(weights)
+        kinds = [jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in leaves]
+        return _Packing(rest, structure, tuple(kinds)), np.concatenate([np.ravel(x) for x in leaves])
+
+    def network(self, flat: Array) -> Any:
+        ends = itertools.pairwise(itertools.accumulate((leaf.size for leaf in self.leaves), initial=0))
+        leaves = [
+            flat[first:end].reshape(leaf.shape).astype(leaf.dtype)
+            for (first, end), leaf in zip(ends, self.leaves, strict=True)
+        ]
+        return eqx.combine(jax.tree.unflatten(self.structure, leaves), self.rest)
+
+
 @eqx.filter_jit
-def _advance(loss: Callable[..., Array], fixed: Any, rest: Any, state: Any, rows: Any) -> tuple[Any, Array]:
+def _advance(
+    loss: Callable[..., Array], fixed: Any, packing: _Packing, state: Any, rows: Any
+) -> tuple[Any, Array]:
     def step(state: Any, row: Any) -> tuple[Any, Array]:
         (weights, average, moments), (batch, rate, share) = state, row
-        value, slopes = jax.value_and_grad(lambda w: loss(eqx.combine(w, rest), fixed, batch))(weights)
+        value, slopes = jax.value_and_grad(lambda w: loss(packing.network(w), fixed, batch))(weights)
         moves, moments = _OPTIMISER.update(slopes, moments)
-        weights = jax.tree.map(lambda w, move: w - rate * move, weights, moves)
-        return (weights, jax.tree.map(lambda a, w: a + share * (w - a), average, weights), moments), value
+        weights = weights - rate * moves
+        return (weights, average + share * (weights - average), moments), value
 
     return jax.lax.scan(step, state, rows)
 
@@ -97,14 +123,16 @@ def train(
     network: Any, task: Task, plan: Plan, response: Callable[[Any], np.ndarray]
 ) -> tuple[Any, np.ndarray]:
     """The network with its averaged weights, and each step's loss. A checkpoint knows it by its ``response``."""
-    weights, rest = eqx.partition(network, eqx.is_inexact_array)
+    packing, weights = _Packing.of(network)
     moments = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(_OPTIMISER.init, weights))
     state, losses, run = (weights, weights, moments), np.empty(0, np.float32), {}
     if plan.checkpoint is not None:
         run = _identity(task, plan)
         if _exists(plan.checkpoint):
             state, arrays = _resumed(plan.checkpoint, run, state)
-            storage.check_response(response(eqx.combine(state[0], rest)), arrays["response"], plan.checkpoint)
+            storage.check_response(
+                response(packing.network(np.asarray(state[0]))), arrays["response"], plan.checkpoint
+            )
             losses = arrays["losses"]
     count = int(np.clip(_NUMBERS_AT_ONCE // (task.size * plan.batch), 1, _STEPS_AT_ONCE))
 
@@ -118,14 +146,14 @@ def train(
 
     def keep(state: Any, losses: np.ndarray) -> None:
         if plan.checkpoint is not None and len(losses):
-            arrays = {"losses": losses, "response": response(eqx.combine(state[0], rest))}
+            arrays = {"losses": losses, "response": response(packing.network(np.asarray(state[0])))}
             storage.write(plan.checkpoint, "checkpoint", {"run": run}, state, arrays)
 
     reached, following, saved = (state, losses), rows(len(losses)), time.monotonic()
     try:
         with progress_bar(plan.progress, "training") as report:
             while len(losses) < plan.steps:
-                state, values = _advance(task.loss, task.fixed, rest, state, following)
+                state, values = _advance(task.loss, task.fixed, packing, state, following)
                 following = rows(len(losses) + count)
                 losses = np.append(losses, np.asarray(values)[: plan.steps - len(losses)])
                 _check(losses, count, plan)
@@ -138,7 +166,11 @@ def train(
         keep(*reached)
         raise
     keep(*reached)
-    return eqx.combine(state[1], rest), losses
+    return jax.tree.map(_on_device, packing.network(np.asarray(state[1]))), losses
+
+
+def _on_device(leaf: Any) -> Any:
+    return jax.device_put(leaf) if eqx.is_inexact_array(leaf) else leaf
 
 
 def _identity(task: Task, plan: Plan) -> dict[str, Any]:
