@@ -103,7 +103,7 @@ def _motion(kinetics: Kinetics, remembers: bool = False) -> tuple[Motion, list[N
             fires = is_taken & is_by[-1]
             changes = [chosen(is_by, column) for column in zip(*kinetics.changes, strict=True)]
             counts = [
-                n if is_constant(c, 0) else n + ops.select(fires, c, 0)
+                n if is_constant(c, 0) else ops.select(fires, n + c, n)
                 for n, c in zip(counts, changes, strict=True)
             ]
             taken, events = taken + ops.cast(is_taken, FLOAT), events + ops.cast(fires, INT)

@@ -19,6 +19,7 @@ from itolab.markov.matrices import (
     checked_transitions,
     is_sparse,
     read_square,
+    row_sums,
     scaled_rows,
     with_diagonal,
 )
@@ -104,7 +105,7 @@ class FiniteChain(Process, Summarised):
     @cached_property
     def leaving(self) -> np.ndarray:
         """The rate, or the probability, of leaving each state."""
-        return np.asarray(with_diagonal(self.matrix, 0.0).sum(axis=1))
+        return row_sums(with_diagonal(self.matrix, 0.0))
 
     @cached_property
     def balance(self) -> equilibrium.Balance:

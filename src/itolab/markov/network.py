@@ -122,7 +122,7 @@ class ReactionNetwork(Process):
 
     def to_ctmc(self, x0: Any = None, *, bounds: Any = None) -> CTMC:
         """The sparse chain on the counts that ``x0`` leads to. Reactions that would pass ``bounds`` are off."""
-        from itolab.markov.master import network_as_chain
+        from itolab.markov.network_chains import network_as_chain
 
         return network_as_chain(self, x0, bounds)
 

@@ -63,10 +63,10 @@ SOLVERS: dict[str, dict[str, str]] = {
         "expect": "itolab.montecarlo.jump_source:expect_jumping",
         "density": "itolab.markov.master:density_of_network",
         "stationary": "itolab.markov.master:stationary_of_network",
-        "first_passage": "itolab.markov.master:passage_of_network",
+        "first_passage": "itolab.markov.network_passage:passage_of_network",
         "loglik": "itolab.inference.networks:loglik_network",
         "fit": "itolab.inference.networks:fit_network",
-        "reverse": "itolab.markov.master:reversed_network",
+        "reverse": "itolab.markov.network_chains:reversed_network",
     },
     "poisson": {
         "simulate": "itolab.markov.arrivals:simulate_counting",
