@@ -166,3 +166,12 @@ def test_a_rare_passage_on_a_long_line_is_exponential():
         passage.cdf(mean * np.array([1e-15, 1e-8, 1])), -np.expm1([-1e-15, -1e-8, -1]), rtol=1e-4
     )
     assert passage.quantile(0.5) == pytest.approx(mean * np.log(2), rel=1e-7)
+
+
+def test_a_dense_passage_large_enough_for_blas_is_lapacks():
+    weights = np.random.default_rng(1).random((803, 803))
+    moves = weights / weights.sum(axis=1, keepdims=True)
+    wanted = np.linalg.solve(np.eye(802) - moves[1:, 1:], np.ones(802))
+    np.testing.assert_allclose(
+        il.first_passage(il.MarkovChain(moves), target=0).mean()[1:], wanted, rtol=1e-10
+    )

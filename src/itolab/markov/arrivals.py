@@ -202,7 +202,7 @@ def passage_of_poisson(
     target: Any = None,
     tol: float | None = None,
 ) -> Any:
-    from itolab.markov.master import passage_of_network
+    from itolab.markov.network_passage import passage_of_network
 
     if upper is None and target is None:
         raise ValueError("say which count ends the passage, as in target=10")

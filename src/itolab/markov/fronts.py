@@ -6,6 +6,7 @@ Under the diagonal it comes to hold the rates into each state as it was eliminat
 of that state's next move, so that nothing can overflow.
 """
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ GROUP = 4
 """How many states one pass over the table eliminates."""
 
 MOST_UNBLOCKED = 256
-"""A table with more rows than this is worth a call to BLAS."""
+"""A table with more rows than this is worth eliminating in blocks."""
 
 _PANEL = 16
+_WORTH_BLAS = 3e7  # under this, waking its threads and adding its result cost more than it saves
 
 
 def width_for(size: Any) -> Any:
@@ -68,21 +70,48 @@ def _panel(table: Any, pivots: Any, size: Any, first: Any, stop: Any, reach: Any
     eliminate(table, pivots, scratch(GROUP * width_for(size)), size, first, stop, reach)
 
 
+def _pass_through(table: np.ndarray, rows: range, gone: range, columns: range) -> None:
+    """Add the rates of moves by way of states that are gone. Those and the columns are whole groups."""
+    if len(rows) * len(gone) * len(columns) < _WORTH_BLAS:
+        return _add_product(table, rows.start, rows.stop, gone.start, gone.stop, columns.start, len(columns))
+    i, k, j = (slice(each.start, each.stop) for each in (rows, gone, columns))
+    table[i, j] += table[i, k] @ table[k, j]
+    return None
+
+
+@routine
+def _add_product(table: Any, top: Any, bottom: Any, first: Any, stop: Any, left: Any, width: Any) -> None:
+    for down in rounds((bottom - top + GROUP - 1) >> 2):
+        rows = [table[minimum(top + GROUP * down + n, bottom - 1)] for n in range(GROUP)]
+        for along in rounds((stop - first) >> 2):
+            gone = [first + GROUP * along + n for n in range(GROUP)]
+            shares, onward = [[row[k] for k in gone] for row in rows], [table[k] for k in gone]
+            for j in across(width, is_whole=True):
+                moves = [row[left + j] for row in onward]
+                # The last rows may repeat, so all are read before any is written.
+                sums = [
+                    sum(map(operator.mul, own, moves), row[left + j])
+                    for row, own in zip(rows, shares, strict=True)
+                ]
+                for row, total in zip(rows, sums, strict=True):
+                    row[left + j] = total
+
+
 def eliminate_in_blocks(table: np.ndarray, pivots: np.ndarray, count: int) -> int:
     """Eliminate the whole groups among the first ``count`` states, mostly by matrix products. Return how many."""
-    flat, size, count = table.reshape(-1), len(table), count & -GROUP
+    flat, (size, width), count = table.reshape(-1), table.shape, count & -GROUP
 
     def halves(first: int, stop: int) -> None:
         if stop - first <= _PANEL:
             return _panel(flat, pivots, size, first, stop, stop)
         middle = first + ((stop - first) // 2 + _PANEL - 1) // _PANEL * _PANEL
         halves(first, middle)
-        table[middle:stop, middle:] += table[middle:stop, first:middle] @ table[first:middle, middle:]
-        table[stop:, middle:stop] += table[stop:, first:middle] @ table[first:middle, middle:stop]
+        _pass_through(table, range(middle, stop), range(first, middle), range(middle, width))
+        _pass_through(table, range(stop, size), range(first, middle), range(middle, stop))
         return halves(middle, stop)
 
     halves(0, count)
-    table[count:, count:] += table[count:, :count] @ table[:count, count:]
+    _pass_through(table, range(count, size), range(count), range(count, width))
     return count
 
 

@@ -127,7 +127,7 @@ class DiscretePassage(Summarised):
 
     @cached_property
     def _solver(self) -> Reduction:
-        exits = (self.rates @ (~self._open).astype(float))[self._open]
+        exits = block(self.rates, self._open, ~self._open).sum(axis=1)
         return Reduction(block(self.rates, self._open, self._open), exits)
 
     def _total(self, flux: np.ndarray) -> np.ndarray:
