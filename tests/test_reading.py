@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import date, datetime
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -340,3 +341,34 @@ def test_a_single_column_says_how_it_read_empty_lines_and_units():
         "an empty line is a gap, which takes a step: line 6",
         "the empty line 3 is no gap, so the first value is at time 0",
     )
+
+
+CELLS = ["1.5", " 2", "-3e2 ", ".", "", "NA", "1_0", "nan", "inf", "-", "x", "1" * 60, "0x1", "+.5", "1\t"]
+DAYS = ["2020-02-30", "2020-03-01 10:00", "2020-03-01T10+01", "-020-03-01", "2020/03/01", "", "NaT"]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    st.sampled_from(",;\t "),
+    st.dictionaries(
+        st.tuples(st.integers(0, 69), st.integers(0, 2)), st.sampled_from(CELLS + DAYS), max_size=3
+    ),
+)
+def test_plain_rows_are_read_as_any_others_are(separator, slips):
+    days = pd.date_range("2019-12-01", periods=70).strftime("%Y-%m-%d")
+    rows = [
+        [slips.get((i, j), cell) for j, cell in enumerate([day, f"{i / 8}", "7"])]
+        for i, day in enumerate(days)
+    ]
+
+    def outcome():
+        text = "\n".join(map(separator.join, [["date", "x", "n"], *rows]))
+        try:
+            series = il.read_series(io.StringIO(text), "x")
+        except ValueError as error:
+            return str(error)
+        return str(series), series.x.tobytes(), np.asarray(series.t, float).tobytes()
+
+    with mock.patch("itolab.io.layout.plain_fields", return_value=None):
+        expected = outcome()
+    assert outcome() == expected

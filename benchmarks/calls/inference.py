@@ -150,6 +150,19 @@ def fit_visits(patients):
     return lambda: il.fit(illness, x, t, by=np.repeat(np.arange(patients), 6)).stderr
 
 
+def fit_network(exact):
+    def setup(count):
+        import numpy as np
+
+        import itolab as il
+
+        network = il.ReactionNetwork.parse("0 -> X @ k; X -> 0 @ g")
+        paths = il.simulate(network, np.arange(count), x0=20, params={"k": 12.0, "g": 0.6}, rng=4)
+        return lambda: il.fit(network, paths, exact=exact).stderr
+
+    return setup
+
+
 def fit_panel(series):
     import itolab as il
 
@@ -304,6 +317,8 @@ CALLS = {
     "fit-bates": Call("fit", fit_bates, 150, 150, "points"),
     "fit-chain": Call("fit", fit_chain, 200, 10**6, "steps", peers={"QuantEcon": fit_chain_quantecon}),
     "fit-visits": Call("fit", fit_visits, 50, 2000, "patients"),
+    "fit-events": Call("fit", fit_network(True), 20, 2000, "units of time"),
+    "fit-counts": Call("fit", fit_network(False), 20, 100, "rows"),
     "loglik-exact": Call("loglik", loglik_exact, 200, 500_000, "points", peers={"SciPy": loglik_exact_scipy}),
     "loglik-particles": Call("loglik", loglik_particles, 20, 200, "points"),
     "fit-intervals": Call("", after_a_fit(lambda il, fit, _: fit.summary()), 200, 50_000, "points"),

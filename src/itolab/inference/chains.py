@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -115,6 +116,10 @@ def _in_steps(sample: Sample) -> Sample:
 
 def chain_study(chain: FiniteChain, x: Any, fixed: Any, reading: dict[str, Any], exact: Any) -> Study:
     def positions(values: Any) -> np.ndarray:
+        is_whole = isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.size
+        is_whole = is_whole and chain.states.tolist() == list(range(len(chain.space)))
+        if is_whole and 0 <= values.min() <= values.max() < len(chain.space):
+            return values.astype(float)
         labels, which = _distinct(values)
         return np.array([np.nan if is_missing(v) else chain.space.position(v, "x") for v in labels], float)[
             which
@@ -181,11 +186,7 @@ class ChainLikelihood(Likelihood):
     def __init__(self, study: Study) -> None:
         self.study, chain, steps = study, study.model, study.sample.steps
         self.size, self.count, self.labels = len(chain.space), len(steps.h), chain.states.tolist()
-        states, self.h = study.sample.x[:, 0].astype(np.int64), steps.h
-        ends: Any = (
-            (slice(-1), slice(1, None)) if len(study.sample.edges) == 2 else (steps.rows - 1, steps.rows)
-        )
-        self.source, self.target = states[ends[0]], states[ends[1]]
+        self.h = steps.h
         if not self.count:
             raise ValueError("too few points: no series has two values, so no move was seen")
         matrix = dense(chain)
@@ -208,6 +209,23 @@ class ChainLikelihood(Likelihood):
         self.unknowns = Unknowns.of(
             values, dict.fromkeys(values, Range(0, 1 if chain.is_discrete else np.inf))
         )
+
+    @cached_property
+    def source(self) -> np.ndarray:
+        return self.sample.steps.x[:, 0].astype(np.int64)
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        return self.sample.steps.y[:, 0].astype(np.int64)
+
+    def moves_among(self, chosen: Any) -> np.ndarray:
+        """How many of these steps lead from each state to each. Blocks stay in the cache."""
+        x, y = self.sample.steps.x[chosen, 0], self.sample.steps.y[chosen, 0]
+        counts, block = np.zeros(self.size**2, np.int64), max(2**14, self.size**2)
+        for first in range(0, len(x), block):
+            cells = x[first : first + block] * self.size + y[first : first + block]
+            counts += np.bincount(cells.astype(np.int64), minlength=len(counts))
+        return counts.reshape(self.size, self.size)
 
     def name(self, i: int, j: int) -> str:
         return f"{self.labels[i]}->{self.labels[j]}"

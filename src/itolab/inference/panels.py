@@ -15,8 +15,7 @@ _NUMBERS_AT_ONCE = 2**20
 class _Continuous(ChainLikelihood):
     def __init__(self, study: Study) -> None:
         super().__init__(study)
-        moves = np.bincount(self.source * self.size + self.target, minlength=self.size**2)
-        self.moves, self.exposure = moves.reshape(self.size, -1), np.bincount(self.source, self.h, self.size)
+        self.moves, self.exposure = self.moves_among(slice(None)), np.bincount(self.source, self.h, self.size)
         np.fill_diagonal(self.moves, 0)
 
     def _allowed(self) -> np.ndarray:

@@ -198,7 +198,8 @@ def read_sample(
     if not all(piece.ndim in (1, 2) and piece.shape[1:] == pieces[0].shape[1:] for piece in pieces):
         raise ValueError("x must have a value or a row of values for each time, alike in every series")
     counts = [len(piece) for piece in pieces]
-    values = np.concatenate(pieces).reshape(sum(counts), -1)
+    is_own = len(pieces) == 1 and states == ("state",)  # a chain's positions are no one else's array
+    values = (pieces[0] if is_own else np.concatenate(pieces)).reshape(sum(counts), -1)
     owners = _owners(by, counts)
     times, calendar, unit = read_clock(sources, owners, t, dt, time_unit)
     places = np.arange(len(values))
@@ -208,13 +209,15 @@ def read_sample(
     kept = ~(np.isnan(values).all(axis=1) if values.shape[1] > 1 else np.isnan(values[:, 0]))
     if not kept.any():
         raise ValueError("x has no values: all are missing")
-    is_in_order = ((times[1:] >= times[:-1]) & (owners[1:] == owners[:-1]) | (owners[1:] > owners[:-1])).all()
+    is_later = times[1:] >= times[:-1]
+    if is_several := len(counts) > 1 or by is not None:
+        is_later = is_later & (owners[1:] == owners[:-1]) | (owners[1:] > owners[:-1])
     rows: Any = slice(None) if kept.all() else kept
-    if not is_in_order:
+    if not is_later.all():
         rows = np.lexsort((times, owners))
         rows = rows[kept[rows]]
     owners = owners[rows]
-    edges = np.concatenate([[0], 1 + np.flatnonzero(owners[1:] != owners[:-1]), [len(owners)]])
+    edges = np.array([0, *(1 + np.flatnonzero(owners[1:] != owners[:-1]) if is_several else ()), len(owners)])
     deviations = None if deviations is None else deviations[rows]
     gaps = len(kept) - len(owners)
     return Sample(times[rows], values[rows], edges, places[rows], deviations, columns, calendar, unit, gaps)
@@ -273,6 +276,8 @@ def _names(source: Any) -> tuple[str, ...] | None:
 def _owners(by: Any, counts: list[int]) -> np.ndarray:
     """The number of each row's series, in order of their first rows."""
     if by is None:
+        if len(counts) == 1:
+            return np.zeros(counts[0], np.uint8)
         return np.repeat(np.arange(len(counts), dtype=np.min_scalar_type(len(counts))), counts)
     if len(counts) > 1 or np.shape(by) != (counts[0],):
         raise ValueError(f"by must name a series for each row of one table, which has {counts[0]:,}")

@@ -18,26 +18,21 @@ class Sequences(ChainLikelihood):
 
     def __init__(self, study: Study) -> None:
         super().__init__(study)
-        moves, shape = self.source * self.size, (self.size, self.size)
-        moves += self.target
-        if self.h.min() == 1 == self.h.max():
-            self.lags, groups = np.broadcast_to(1, len(moves)), {1: moves}
+        if (self.h == 1).all():
+            self.lags, self.counts = np.broadcast_to(1, self.count), {1: self.moves_among(slice(None))}
         else:
             self.lags = np.rint(self.h).astype(np.int64)
             if np.abs(self.lags - self.h).max() > 1e-9 or not self.lags.all():
                 raise ValueError(
                     "a MarkovChain's times count its steps, so they must be whole numbers apart; or fit an il.CTMC"
                 )
-            groups = {lag: moves[self.lags == lag] for lag in np.unique(self.lags).tolist()}
-        self.counts = {
-            lag: np.bincount(own, minlength=self.size**2).reshape(shape) for lag, own in groups.items()
-        }
+            self.counts = {lag: self.moves_among(self.lags == lag) for lag in np.unique(self.lags).tolist()}
         self._room = 1 - self.base.sum(axis=1)
         if self._room.min() < -1e-12:
             raise ValueError(
                 f"the fixed probabilities from {self.labels[self._room.argmin()]} sum to more than 1"
             )
-        self.detail = "with expected counts across gaps" * (list(groups) != [1])
+        self.detail = "with expected counts across gaps" * (list(self.counts) != [1])
 
     @property
     def freedom(self) -> int:

@@ -21,6 +21,8 @@ _LONGEST = 4.0
 _UNDERSMOOTHING = 0.75
 """At the bandwidth of least error the bias is half the standard error, and a band would cover too seldom."""
 
+_BLOCK = 2**14
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Nonparametric(Summarised):
@@ -241,8 +243,25 @@ def volatility(
     >>> round(sigma, 1), round(sigma.standard_error, 3)
     (2.0, 0.004)
     """
-    steps = _scalar_sample(x, t, dt, time_unit, by, 2).steps
-    squares, span = (steps.y - steps.x)[:, 0] ** 2, float(steps.h.sum())
-    result = Volatility(math.sqrt(squares.sum() / span))
-    result.standard_error = math.sqrt(2 / 3 * (squares @ squares)) / span / (2 * result)
+    second = fourth = span = math.nan
+    if type(x) is np.ndarray and x.dtype == float and x.ndim == 1 and len(x) > 2 and dt and t is by is None:
+        (second, fourth), span = _power_sums(x[:-1], x[1:]), (len(x) - 1) * positive_number(dt, "dt")
+    # Gaps and faults show in the sums, so a plain array needs no look beforehand.
+    if not 0 < fourth < math.inf:
+        steps = _scalar_sample(x, t, dt, time_unit, by, 2).steps
+        (second, fourth), span = _power_sums(steps.x[:, 0], steps.y[:, 0]), float(steps.h.sum())
+    result = Volatility(math.sqrt(second / span))
+    result.standard_error = math.sqrt(2 / 3 * fourth) / span / (2 * result)
     return result
+
+
+def _power_sums(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+    """Of the moves' squares and fourth powers, in blocks that stay in the cache."""
+    second = fourth = 0.0
+    with np.errstate(all="ignore"):
+        for first in range(0, len(before), _BLOCK):
+            moves = after[first : first + _BLOCK] - before[first : first + _BLOCK]
+            second += moves.dot(moves)
+            moves *= moves
+            fourth += moves.dot(moves)
+    return float(second), float(fourth)

@@ -139,8 +139,7 @@ def _spaced(
         dates = np.concatenate([as_dates(clock) for clock in clocks])
     elif not owners.any():
         times = np.arange(len(owners), dtype=float)
-        times *= step
-        return times, None, None
+        return times if step == 1 else np.multiply(times, step, out=times), None, None
     order = np.argsort(owners, kind="stable") if dates is None else np.lexsort((dates, owners))
     times, counts = np.empty(len(owners)), np.bincount(owners)
     times[order] = (np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)) * step

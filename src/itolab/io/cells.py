@@ -4,7 +4,8 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,18 +34,57 @@ _SPACES = " \u00a0\u202f'’"
 _CODE = re.compile(r"-(0\.|9+\.?)9+(\.0)?|9{3,}\.[09]+")
 
 
-class Column(NamedTuple):
-    """A column's cells, stripped of spaces, with the line of the file that each is on."""
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A column's cells, with the line of the file that each is on.
+
+    ``padded`` holds Python's strings, or ASCII bytes, which NumPy converts without making objects. `raw` has the
+    same without the spaces around them, and `cells` always has strings.
+    """
 
     name: str
-    cells: np.ndarray
+    padded: np.ndarray
     lines: np.ndarray
+
+    @functools.cached_property
+    def raw(self) -> np.ndarray:
+        return np.strings.strip(self.padded) if self.is_bytes else np.frompyfunc(str.strip, 1, 1)(self.padded)
+
+    @functools.cached_property
+    def cells(self) -> np.ndarray:
+        return np.array([cell.decode() for cell in self.raw.tolist()], object) if self.is_bytes else self.raw
+
+    @property
+    def is_bytes(self) -> bool:
+        return self.padded.dtype.kind == "S"
+
+    @property
+    def codes(self) -> np.ndarray:
+        """If it `is_bytes`: a row of character codes for each cell, padded with zeros."""
+        return np.ascontiguousarray(self.raw).view(np.uint8).reshape(-1, self.raw.itemsize)
+
+    @property
+    def is_filled(self) -> np.ndarray:
+        return self.raw != (b"" if self.is_bytes else "")
+
+    def head(self, count: int) -> np.ndarray:
+        return self.take(slice(count)).cells
+
+    def gaps(self, words: Collection[str] = GAPS) -> np.ndarray:
+        rows: Any = slice(None)
+        found, cells = np.zeros(len(self.raw), bool), self.raw
+        if self.is_bytes and (words == GAPS or not re.search(r"\d", "".join(words))):
+            # Only a cell with no digit among its first two characters need be looked up.
+            rows = np.flatnonzero(np.minimum(self.codes[:, 0] - ord("0"), self.codes[:, 1] - ord("0")) > 9)
+        cells = (cells[rows].astype(str) if self.is_bytes else cells).tolist()
+        found[rows] = np.frombuffer(bytearray(map(words.__contains__, cells)), bool)
+        return found
 
     def at(self, row: int) -> str:
         return f"line {self.lines[row]} has {self.cells[row][:40]!r} in the column {self.name!r}"
 
-    def take(self, rows: np.ndarray) -> "Column":
-        return Column(self.name, self.cells[rows], self.lines[rows])
+    def take(self, rows: np.ndarray | slice) -> "Column":
+        return Column(self.name, self.padded[rows], self.lines[rows])
 
 
 @functools.lru_cache(maxsize=4096)
@@ -57,12 +97,9 @@ def kind_of(cell: str) -> str:
 
 
 def usual_kind(cells: Iterable[str]) -> str:
-    counts = Counter(kind for cell in cells if (kind := kind_of(cell)) != "gap")
+    counts = Counter(map(kind_of, cells))
+    del counts["gap"]
     return max(counts, key=lambda kind: (counts[kind], kind != "text"), default="gap")
-
-
-def is_gap(cells: np.ndarray, gaps: Collection[str] = GAPS) -> np.ndarray:
-    return np.frombuffer(bytearray(map(gaps.__contains__, cells.tolist())), bool)
 
 
 def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -83,14 +120,16 @@ def numbers(
     column: Column, decimal: str | None, doubts_points: bool, gaps: Collection[str] = GAPS
 ) -> np.ndarray:
     """Floats, with NaN in the gaps. ``doubts_points`` says that the file is of a kind that has decimal commas."""
-    values, present = np.full(len(column.cells), np.nan), ~is_gap(column.cells, gaps)
-    column = column.take(present)
-    if not len(column.cells):
+    values, present = np.full(len(column.raw), np.nan), ~column.gaps(gaps)
+    column = column if present.all() else column.take(present)
+    if not len(column.raw):
         return values
+    # Python would read 1_0 as ten.
+    has_bar = b"_" in column.raw.tobytes() if column.is_bytes else "_" in "".join(column.raw.tolist())
     try:
-        if decimal == "," or (decimal is None and doubts_points) or "_" in "".join(column.cells.tolist()):
+        if decimal == "," or (decimal is None and doubts_points) or has_bar:
             raise ValueError
-        found = column.cells.astype(float)
+        found = column.raw.astype(float)
     except ValueError:
         found = _spelt(column, decimal, doubts_points)
     if not np.isfinite(found).all():

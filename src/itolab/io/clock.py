@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,7 +97,7 @@ def time_columns(
         [k for k in free if table.kinds[k] == kind] for kind in ("date", "clock", "number")
     )
     if dated or timed:
-        varying = [k for k in dated if any(cell != free[k].cells[0] for cell in free[k].cells)]
+        varying = [k for k in dated if len(dated) > 1 and (free[k].raw != free[k].raw[0]).any()]
         return _only(table, varying or dated[:1]) + _only(table, timed)
     parts = date_parts(table)
     hinted = [
@@ -109,7 +110,7 @@ def time_columns(
     if called := [k for k in free if _is_called_time(free[k].name) and table.kinds[k] != "gap"]:
         return _only(table, called)  # what is wrong with it is said later
     for column in (column for k, column in free.items() if table.kinds[k] == "text"):
-        if len(set(first_cells := column.cells[:20])) > 1 and all(map(_YEAR.search, first_cells)):
+        if len(set(first_cells := column.head(20))) > 1 and all(map(_YEAR.search, first_cells)):
             raise ValueError(
                 f"{column.at(0)}, which may be a date; give time={column.name!r} with its date_format=, "
                 "or time=False"
@@ -149,7 +150,7 @@ def read_clock(
         parts = [numbers(first), _months(columns[1], kinds[1], numbers), *map(numbers, columns[2:])]
         return Clock(assembled(dict(zip(_PARTS, parts, strict=False)), first))
     for other in columns[1:]:
-        first = first._replace(cells=first.cells + " " + other.cells)
+        first = replace(first, padded=first.cells + " " + other.cells)
     if kinds == ["clock"] and date_format is None:
         return _time_of_day(first)
     if kinds[0] != "number" or date_format is not None or _is_compact_date(first):
@@ -181,7 +182,7 @@ def _months(column: Column, kind: str, numbers: Numbers) -> np.ndarray:
     """From their numbers or names, or the first of each quarter."""
     if column.name.lower() in _QUARTERS:
         return (
-            3 * numbers(column._replace(cells=np.array([q.lstrip("Qq") for q in column.cells], object))) - 2
+            3 * numbers(replace(column, padded=np.array([q.lstrip("Qq") for q in column.cells], object))) - 2
         )
     if kind == "number":
         return numbers(column)
@@ -192,7 +193,7 @@ def _is_compact_date(column: Column) -> bool:
     """As numbers, 20240131 and 20240201 would be 70 apart."""
     month, day = "(1[6-9]|2[01])[0-9]{2}(0[1-9]|1[0-2])", "(0[1-9]|[12][0-9]|3[01])"
     pattern = re.compile(rf"\s*{month}({day}([0-9]{{2}}){{0,3}})?\s*")
-    return all(map(pattern.fullmatch, column.cells))
+    return bool(pattern.fullmatch(column.head(1)[0])) and all(map(pattern.fullmatch, column.cells))
 
 
 def _time_of_day(column: Column) -> Clock:

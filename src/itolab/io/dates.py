@@ -1,5 +1,6 @@
 """Dates from text, and times from dates."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Mapping
@@ -32,6 +33,7 @@ _NAMED = ("%d %b %Y", "%d %b %y", "%b %d %Y", "%Y %b %d", "%Y %b", "%b %Y", "%b 
 _PERIOD = re.compile(
     r"(?i)^(?:(?P<year>\d{4})[- ]?[QM](?P<number>\d\d?)|Q(?P<number_>\d)[- ]?(?P<year_>\d{4}))$"
 )
+_PLAIN_ISO = re.compile(rb"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?")
 _FIELD = re.compile(r"\d+|[A-Za-z]+")
 
 
@@ -48,19 +50,31 @@ def elapsed(dates: Any, time_unit: str | None = None, origin: Any = None) -> np.
     >>> elapsed(np.array(["2024-01-01", "2024-01-08"], dtype="datetime64[D]"), "weeks")
     array([0., 1.])
     """
-    index = pd.Index(dates)
+    index = dates if isinstance(dates, pd.Index) else pd.Index(dates)
     if isinstance(index, pd.PeriodIndex):
         index = index.to_timestamp()
-    elif not isinstance(index, pd.TimedeltaIndex):
+    elif not isinstance(index, pd.TimedeltaIndex | pd.DatetimeIndex):
         index = pd.DatetimeIndex(index)
     if index.hasnans:
         raise ValueError(f"the date at position {int(index.isna().argmax())} is missing")
-    spans = (index - (index.min() if origin is None else origin)).to_numpy()
+    spans = index.values - index.values.min() if origin is None else (index - origin).to_numpy()
     return spans / np.timedelta64(1, "s") / SECONDS[checked_unit(time_unit or "years")]
+
+
+def _is_uniform_iso(column: Column) -> bool:
+    """Whether all have the first's length and marks, with no offset, so that NumPy reads them as pandas would."""
+    if not (column.is_bytes and _PLAIN_ISO.fullmatch(first := column.raw[0])):
+        return False
+    codes, marks = column.codes, range(4, len(first) + 1, 3)
+    ends = np.stack([codes[:, 0], codes[:, len(first) - 1]]) - ord("0")
+    return bool(ends.max() <= 9 and all((codes[:, k] == codes[0, k]).all() for k in marks))
 
 
 def parse_dates(column: Column, date_format: str | None) -> tuple[pd.DatetimeIndex, str]:
     """The dates, in UTC if they have offsets, and the one format that all of them follow."""
+    if date_format is None and _is_uniform_iso(column):
+        with contextlib.suppress(ValueError):  # the general way names the line
+            return pd.DatetimeIndex(column.raw.astype("datetime64[us]"), copy=False), "ISO 8601"
     cells = pd.Index(column.cells, dtype=object)
     if date_format is None and _PERIOD.fullmatch(cells[0]):
         is_quarter, parts = "q" in cells[0].lower(), cells.str.extract(_PERIOD).astype(float)

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import did_you_mean, filtered
-from .cells import Column, is_gap, kind_of, usual_kind
+from .cells import GAPS, Column, kind_of, usual_kind
+from .fields import any_fields, plain_fields
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _SAMPLE = 60  # rows that show a table's shape
@@ -115,6 +116,8 @@ def file_as_text(source: Any, encoding: str) -> str:
 def _splitter(separator: str) -> Callable[[str], Row]:
     def split(line: str) -> Row:
         line = " ".join(line.split()) if separator == " " else line
+        if line and '"' not in line:
+            return list(map(str.strip, line.split(separator)))
         try:
             return [
                 cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
@@ -130,15 +133,13 @@ def _separator(lines: Sequence[str]) -> str:
         """The share of cells that hold values, if it splits most lines."""
         rows = [row for row in map(_splitter(separator), lines) if len(row) > 1]
         kinds = [kind_of(cell) for row in rows for cell in row if cell]
-        return (
-            float(np.mean([kind != "text" for kind in kinds])) if 2 * len(rows) >= len(lines) and kinds else 0
-        )
+        return 1 - kinds.count("text") / len(kinds) if 2 * len(rows) >= len(lines) and kinds else 0
 
     # A comma or a space may be part of a number or a date, and the others never are.
     for separator in "\t;|":
         if any(separator in line for line in lines) and fit(separator):
             return separator
-    return max(", ", key=fit)
+    return max(", ", key=fit) if any(" " in line or "\t" in line for line in lines) else ","
 
 
 class _Shape:
@@ -222,7 +223,7 @@ def read_table(text: str, separator: str | None, header: int | None, names: Sequ
     sample = sample[len(sample) // 3 :]
     separator = separator or _separator(sample)
     split = _splitter(separator)
-    shape = _Shape([split(line) for line in sample])
+    shape = _Shape(rows := [split(line) for line in sample])
 
     above: dict[int, Row] = {}
     for k in kept[:_LONGEST_PREAMBLE].tolist():
@@ -247,18 +248,17 @@ def read_table(text: str, separator: str | None, header: int | None, names: Sequ
     body = (
         _without_spacing(lines, kept[first:last], shape.is_wide) if _BLANK.search(text) else kept[first:last]
     )
-    cells = _cells(lines, body, separator, width)
-    numbers = body[: len(cells)] + 1
-    labels = _labels(
-        own if names is None else list(names), cells, numbers, shape, separator, names is not None
+    columns = _columns(
+        text, lines, body, separator, [row for row in rows if shape.is_data(row)] or rows, width
     )
-    columns = [Column(label, cells[:, k], numbers) for k, label in enumerate(labels)]
+    labels = _labels(own if names is None else list(names), columns, shape, separator, names is not None)
+    columns = [Column(label, own.padded, own.lines) for label, own in zip(labels, columns, strict=False)]
 
     unused = [k + 1 for k in (*above, *kept[last:].tolist()) if k != named and re.search(r"\w", lines[k])]
     notes = [f"left out line{'s' * (len(unused) > 1)} {_ranges(unused)}, as not data"] if unused else []
     kinds, blanks = [_kind(column) for column in columns], []
     if len(columns) == 1:
-        if len(empty := numbers[cells[:, 0] == ""]):
+        if len(empty := columns[0].lines[~columns[0].is_filled]):
             blanks.append(
                 f"an empty line is a gap, which takes a step: line {_ranges(empty[:5])}{' ...' * (len(empty) > 5)}"
             )
@@ -274,51 +274,35 @@ def _without_spacing(lines: list[str], body: np.ndarray, is_wide: bool) -> np.nd
     return body[lengths > 0 if is_spacing else lengths != 0]
 
 
-def _cells(lines: list[str], body: np.ndarray, separator: str, width: int) -> np.ndarray:
+def _columns(
+    text: str, lines: list[str], body: np.ndarray, separator: str, sample: list[Row], width: int
+) -> list[Column]:
+    """Without names. Making a string of every cell would take most of the time, so plain rows are spared that."""
     is_unbroken = body[-1] - body[0] == len(body) - 1
-    text = "\n".join(lines[body[0] : body[-1] + 1] if is_unbroken else [lines[k] for k in body])
-    try:
-        frame = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=r"\s+" if separator == " " else separator,
-            names=range(width),
-            header=None,
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except pd.errors.ParserError as error:
-        if found := re.search(r"line (\d+), saw (\d+)", str(error)):
-            raise ValueError(
-                f"line {body[int(found[1]) - 1] + 1} has {found[2]} fields, and the others at most {width}"
-            ) from None
-        raise ValueError("a quotation mark is never closed" if "EOF" in str(error) else str(error)) from None
-    cells = frame.to_numpy()
-    is_tight = text.isascii() and not any(
-        blank in text and any(end in text for end in _ends(blank, separator))
-        for blank in {" ", "\t"} - {separator}
+    rows, numbers = lines[body[0] : body[-1] + 1] if is_unbroken else [lines[k] for k in body], body + 1
+    is_plain = len(sample[0]) == width and (_is_plain(text) or _is_plain("".join(rows)))
+    fields = (is_plain and plain_fields(rows, separator, sample)) or any_fields(
+        rows, numbers, separator, width
     )
-    return cells if is_tight and text == text.strip(" \t") else np.frompyfunc(str.strip, 1, 1)(cells)
+    return [Column("", field, numbers[: len(field)]) for field in fields]
 
 
-def _ends(blank: str, separator: str) -> list[str]:
-    """How a blank looks at either end of a cell."""
-    return [pair for edge in (separator, "\n", '"') for pair in (blank + edge, edge + blank)]
+def _is_plain(text: str) -> bool:
+    return text.isascii() and '"' not in text and "\0" not in text
 
 
 def _labels(
-    names: Row | None, cells: np.ndarray, lines: np.ndarray, shape: _Shape, separator: str, are_given: bool
+    names: Row | None, columns: list[Column], shape: _Shape, separator: str, are_given: bool
 ) -> list[str]:
     """The columns' names, if there are as many as the rows have fields. Any other match could be shifted."""
-    used = cells.shape[1]
-    while used > 1 and not cells[:, used - 1].any():
+    used, lines = len(columns), columns[0].lines
+    while used > 1 and not (columns[used - 1].head(1)[0] or columns[used - 1].is_filled.any()):
         used -= 1
-    if separator == " " and (short := (cells[:, 0] != "") & (cells[:, used - 1] == "")).any():
+    if separator == " " and (short := columns[0].is_filled & ~columns[used - 1].is_filled).any():
         row = int(short.argmax())
         raise ValueError(
-            f"line {lines[row]} has {np.count_nonzero(cells[row])} fields and others have {used}, so with only "
-            "spaces between them its columns cannot be told; mark each gap with NA"
+            f"line {lines[row]} has {sum(own.is_filled[row] for own in columns)} fields and others have {used}, "
+            "so with only spaces between them its columns cannot be told; mark each gap with NA"
         )
     if names is None:
         return [str(k) for k in range(used)]
@@ -326,12 +310,12 @@ def _labels(
         len(names) == used - 1
         and not are_given
         and separator in " \t"
-        and cells[:, 0].tolist() == [str(k + 1) for k in range(len(cells))]
+        and columns[0].cells.tolist() == [str(k + 1) for k in range(len(lines))]
     ):
         names = ["", *names]  # R gives its row numbers no name
     count = max((k + 1 for k, name in enumerate(names) if name), default=0)
     if len(names) < used or count > shape.width:
-        row = int((cells[:, used - 1] != "").argmax())
+        row = int(columns[used - 1].is_filled.argmax())
         hint = ", or quote any numbers that hold commas" if separator == "," and len(names) < used else ""
         raise ValueError(
             f"{'names=' if are_given else 'the header'} has {len(names)} name{'s' * (len(names) != 1)} "
@@ -342,9 +326,9 @@ def _labels(
 
 
 def _kind(column: Column) -> str:
-    cells = column.cells[:: max(1, len(column.cells) // _SAMPLE)]
-    if is_gap(cells).mean() > 0.9:
-        cells = column.cells[~is_gap(column.cells)][:_SAMPLE]
+    cells = column.take(slice(None, None, max(1, len(column.lines) // _SAMPLE))).cells.tolist()
+    if sum(map(GAPS.__contains__, cells)) > 0.9 * len(cells):
+        cells = column.take(~column.gaps()).head(_SAMPLE)
     return usual_kind(cells)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.checks import one_of, positive_integer
-from .cells import GAPS, Column, is_gap, numbers, refuse_codes
+from .cells import GAPS, Column, numbers, refuse_codes
 from .clock import Clock, Numbers, date_parts, read_clock, row_counters, time_columns
 from .dates import SECONDS, checked_unit, elapsed
 from .layout import WORKBOOKS, Table, file_as_text, listed, read_table, sheet_as_text
@@ -87,10 +87,8 @@ def read_series(
         table = _timed_rows(table, wanted, timing)
         words = None
         if labels and len(wanted) == 1 and table.kinds[wanted[0]] == "text":
-            cells = table.columns[wanted[0]].cells
-            codes, found = pd.factorize(
-                np.where(is_gap(cells, _gap_words(missing)), np.nan, cells), sort=True
-            )
+            own = table.columns[wanted[0]]
+            codes, found = pd.factorize(np.where(own.gaps(_gap_words(missing)), np.nan, own.cells), sort=True)
             values, words, column = [np.where(codes < 0, np.nan, codes)], tuple(found), None
         else:
             values = [_values(table.columns[k], read, missing) for k in wanted]
@@ -134,7 +132,7 @@ def _gap_words(missing: Any) -> frozenset[str]:
 
 def _number_reader(table: Table, decimal: str | None, missing: Any) -> Numbers:
     numeric = [column for column, kind in zip(table.columns, table.kinds, strict=True) if kind == "number"]
-    has_commas = table.separator != "," and any("," in "".join(column.cells[:100]) for column in numeric)
+    has_commas = table.separator != "," and any("," in "".join(column.head(100)) for column in numeric)
     return functools.partial(
         numbers, decimal=decimal, doubts_points=table.separator == ";" or has_commas, gaps=_gap_words(missing)
     )
@@ -176,11 +174,11 @@ def _timed_rows(table: Table, wanted: list[int], timing: list[int]) -> Table:
     """Without the rows that have no time. In a table with no times, an empty row is a gap and stays."""
     if not timing:
         return table
-    untimed = np.any([is_gap(table.columns[k].cells) for k in timing], axis=0)
+    untimed = np.any([table.columns[k].gaps() for k in timing], axis=0)
     if not untimed.any():
         return table
     for column in (table.columns[k].take(untimed) for k in wanted):
-        if not (blank := is_gap(column.cells)).all():
+        if not (blank := column.gaps()).all():
             raise ValueError(f"{column.at(int(blank.argmin()))}, but no time")
     return table._replace(columns=[column.take(~untimed) for column in table.columns])
 
