@@ -366,3 +366,16 @@ def test_the_transition_matrix_of_a_thin_generator_is_scipys(t):
     for kind in np.array, sparse.csr_array:
         found = il.CTMC(kind(generator)).transition_matrix(t)
         np.testing.assert_allclose(found, expm(t * generator), rtol=1e-10, atol=1e-15)
+
+
+@pytest.mark.parametrize("kind", ["ctmc", "lazy"])
+def test_the_slowest_mode_of_a_large_chain_may_oscillate(kind):
+    """A one-way ring beside a slow walk on a line. The walk's eigenvalues lie nearer to 0, but decay sooner."""
+    ring = sparse.eye_array(400, k=1) + sparse.eye_array(400, k=-399) - sparse.eye_array(400)
+    line = sparse.diags_array([np.ones(7), [-1.0, *[-2] * 6, -1], np.ones(7)], offsets=[-1, 0, 1])
+    rates, slowest = sparse.kronsum(ring, 0.002 * line, format="csr"), np.expm1(2j * np.pi / 400)
+    if kind == "ctmc":
+        assert il.CTMC(rates).spectral_gap() == pytest.approx(-slowest.real)
+    else:
+        chain = il.MarkovChain(sparse.eye_array(3200) + rates / 2)
+        assert chain.spectral_gap() == pytest.approx(1 - abs(1 + slowest / 2))

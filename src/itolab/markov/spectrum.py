@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_DENSE = 6000
 _ITERATED = 600  # from here on a few eigenvalues of a sparse matrix are found by iteration
+_MOST_ITERATED = 256
 
 
 def eigenvalues(chain: FiniteChain, count: int | None) -> np.ndarray:
@@ -26,15 +29,18 @@ def eigenvalues(chain: FiniteChain, count: int | None) -> np.ndarray:
     if is_symmetric:  # similar to the matrix itself, whose own eigenvalues may be hopelessly ill-conditioned
         root = with_diagonal(matrix, 0.0) ** 0.5
         matrix = with_diagonal(root * root.T, matrix.diagonal())
-    if is_sparse(matrix) and size > _ITERATED and count < size // 10:
-        values = _slowest(matrix, count, chain.is_discrete, is_symmetric)
-    elif size > _MOST_DENSE:
+    is_iterated = is_sparse(matrix) and size > _ITERATED and count < size // 10
+    values = _slowest(matrix, count, chain.is_discrete, is_symmetric) if is_iterated else None
+    if values is None and size > _MOST_DENSE:
         raise ValueError(
-            f"all {size:,} eigenvalues are too many to find; ask a sparse chain for a few, as count=5"
+            "the slowest eigenvalues of this large chain cannot be told from the rest; "
+            "use .autocorrelation or .mixing_time(x0=...) to see how fast it forgets"
+            if is_iterated
+            else f"all {size:,} eigenvalues are too many to find; ask a sparse chain for a few, as count=5"
         )
-    elif is_symmetric:
+    if values is None and is_symmetric:
         values = np.linalg.eigvalsh(dense(matrix))
-    else:
+    elif values is None:
         member, is_closed = chain.partition
         parts = classes.members(member, np.ones_like(is_closed))
         values = np.concatenate([np.linalg.eigvals(dense(block(matrix, part, part))) for part in parts])
@@ -43,37 +49,49 @@ def eigenvalues(chain: FiniteChain, count: int | None) -> np.ndarray:
     return values if values.imag.any() else values.real
 
 
-def _slowest(matrix: Matrix, count: int, is_discrete: bool, is_symmetric: bool) -> np.ndarray:
+def _slowest(matrix: Matrix, count: int, is_discrete: bool, is_symmetric: bool) -> np.ndarray | None:
     """Plain iteration serves a chain that mixes fast; a slow one has cheap factors, and is inverted."""
     from scipy.sparse import linalg
 
-    solver = linalg.eigsh if is_symmetric else linalg.eigs
-    options = {
-        "k": count + 1,
-        "return_eigenvectors": False,
-        "v0": np.random.default_rng(0).random(matrix.shape[0]),
-    }
-    scale = 1.0 if is_discrete else -matrix.diagonal().min()
-    try:
-        moves = matrix if is_discrete else with_diagonal(matrix, matrix.diagonal() + 2 * scale)
+    size, least = matrix.shape[0], matrix.diagonal().min()
+    solver = functools.partial(
+        linalg.eigsh if is_symmetric else linalg.eigs,
+        return_eigenvectors=False,
+        v0=np.random.default_rng(0).random(size),
+    )
+    lift = 0.0 if is_discrete else -2 * least
+    with contextlib.suppress(linalg.ArpackNoConvergence):
+        moves = with_diagonal(matrix, matrix.diagonal() + lift)
         which = "LM" if is_discrete else "LA" if is_symmetric else "LR"
-        found = solver(moves, which=which, ncv=2 * count + 30, maxiter=60, tol=1e-12, **options)
-        return found if is_discrete else found - 2 * scale
-    except linalg.ArpackNoConvergence:
-        shifts = (1 + 1e-9, -1 - 1e-9) if is_discrete else (1e-9 * scale,)
-    found = []
-    for shift in shifts:
-        try:
-            values = solver(matrix.tocsc(), sigma=shift, ncv=2 * count + 30, maxiter=200, tol=1e-9, **options)
-        except linalg.ArpackNoConvergence:
-            raise ValueError(
-                "the slowest eigenvalues of this large chain lie too close together to be found; "
-                "use .autocorrelation or .mixing_time(x0=...) to see how fast it forgets"
-            ) from None
-        found.append(values[(values.real * shift >= 0) | (not is_discrete)])
-        if matrix.diagonal().min() * 2 - 1 > -np.abs(values).min():  # Gershgorin leaves no room near -1
-            break
-    return np.concatenate(found)
+        return solver(moves, count + 1, which=which, ncv=2 * count + 30, maxiter=60, tol=1e-12) - lift
+
+    def nearest(shift: float, wanted: int) -> np.ndarray:
+        return solver(matrix.tocsc(), wanted, sigma=shift, ncv=2 * wanted + 28, maxiter=200, tol=1e-9)
+
+    top, wanted = 1 + 1e-9 if is_discrete else -1e-9 * least, count + 1
+    with contextlib.suppress(linalg.ArpackNoConvergence):
+        values = nearest(top, wanted)
+        if is_symmetric and is_discrete and 2 * least - 1 <= -np.abs(values).min():  # there is room near -1
+            opposite = nearest(-top, wanted)
+            return np.concatenate([values[values >= 0], opposite[opposite < 0]])
+        # A slow mode that oscillates lies far from the shift, so the search widens until none can be left.
+        while not is_symmetric and np.abs(values - top).max() < (
+            reach := _reach(values, count, least, is_discrete)
+        ):
+            wanted *= 4
+            if reach == np.inf or wanted > min(_MOST_ITERATED, size // 4, 5e7 / size):
+                return None
+            values = nearest(top, wanted)
+        return values
+    return None
+
+
+def _reach(values: np.ndarray, count: int, least: float, is_discrete: bool) -> float:
+    """How far from the first eigenvalue Gershgorin's disc lets one lie that is as slow as the last wanted."""
+    if not is_discrete:
+        return float(np.sqrt(2 * abs(least * np.sort(values.real)[-count])))
+    lost = abs(1 - np.sort(np.abs(values))[-count] ** 2)
+    return float(np.sqrt(lost * (1 - least) / least)) if least else np.inf
 
 
 def _forgets(chain: Any) -> bool:
