@@ -19,6 +19,7 @@ MODELS = {
     "named": (["ou", "-p", "theta=1,mu=1,sigma=0.5"], il.models.OrnsteinUhlenbeck(1, 1, 0.5), 0),
     "ode": (["dX = (1 - X)*dt"], il.SDE.parse("dX = (1 - X)*dt"), 0),
     "motion": (["fbm", "-p", "hurst=0.3"], il.models.FractionalBrownian(hurst=0.3), None),
+    "kernel": (["matern32", "-p", "mean=2"], il.GaussianProcess(il.kernels.Matern32(), mean=2), None),
     "chain": (["chain.csv"], il.MarkovChain(MATRIX), 0),
     "ctmc": (["ctmc.csv"], il.CTMC(GENERATOR), 0),
     "network": ([REACTIONS], il.ReactionNetwork.parse(REACTIONS), 0),
@@ -66,7 +67,8 @@ def test_commands_give_the_answers_of_the_functions(name, answer):
 
 
 @pytest.mark.parametrize(
-    ("name", "word"), [("named", "ou"), ("motion", "fbm"), ("chain", "chain"), ("ctmc", "ctmc")]
+    ("name", "word"),
+    [("named", "ou"), ("motion", "fbm"), ("kernel", "matern32"), ("chain", "chain"), ("ctmc", "ctmc")],
 )
 def test_what_is_simulated_can_be_fitted(name, word, answer):
     words, process, x0 = MODELS[name]

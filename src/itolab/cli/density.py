@@ -58,12 +58,12 @@ def density(
     if (times is not None) + (end is not None) + stationary > 1:
         raise ValueError("-T, --times and --stationary each set the time: give one of them.")
     process = with_walls(load_model(model, param or []), reflect, absorb, periodic)
-    start, is_discrete = start_state(x0, process), process.kind not in ("sde", "fractional")
+    start, is_discrete = start_state(x0, process), process.kind not in ("sde", "fractional", "gaussian")
     if stationary:
         law = il.stationary(process, x0=start, method=method, tol=tol)
     else:
         t = wanted_times(end, times)
-        law = il.density(process, t, x0=start, t0=t0, method=method, tol=tol, rng=seed)
+        law = il.density(process, t, x0=start, t0=t0 or None, method=method, tol=tol, rng=seed)
         if not is_discrete and plot_kind is None and times is None and len(law.states) == 1 and t != t0:
             plot_kind = "heatmap"
 

@@ -13,16 +13,13 @@ import itolab as il
 from . import options
 from .cluster import connected
 from .figures import check_plot, write_plot
-from .inputs import load_model, named_values, start_state
+from .inputs import GAUSSIAN, load_model, named_values, start_state
 from .output import as_json
 
 _CHAINS = {"chain": "MarkovChain", "ctmc": "CTMC"}
 _GAUSSIAN: dict[str, Callable[[], Any]] = {
     "fbm": lambda: il.FractionalBrownianMotion(0.5),
-    "fgn": lambda: il.FractionalGaussianNoise(0.5),
-    "matern32": lambda: il.GaussianProcess(il.kernels.Matern32()),
-    "matern52": lambda: il.GaussianProcess(il.kernels.Matern52()),
-    "squared-exponential": lambda: il.GaussianProcess(il.kernels.SquaredExponential()),
+    **GAUSSIAN,
 }
 _KEYWORDS = re.compile(
     r"(?<![\w.-])(column|time|time_unit|date_format|backwards|sort|by|missing|decimal|separator|header|names|sheet"

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import itolab as il
@@ -14,6 +14,12 @@ from ..core.errors import did_you_mean
 
 _LONGEST_FILE = 1_000_000  # characters; far more than the parser accepts
 WORDS = ("ends", "rate")  # parameters of the catalogue that may be text
+GAUSSIAN: dict[str, Callable[[], Any]] = {
+    "fgn": lambda: il.FractionalGaussianNoise(0.5),
+    "matern32": lambda: il.GaussianProcess(il.kernels.Matern32()),
+    "matern52": lambda: il.GaussianProcess(il.kernels.Matern52()),
+    "squared-exponential": lambda: il.GaussianProcess(il.kernels.SquaredExponential()),
+}
 _COMMA_BEFORE_NAME = re.compile(r",(?=[^,=]*=)")
 
 
@@ -28,7 +34,9 @@ def load_model(model: str, assignments: Iterable[str]) -> Any:
         named_values(assignments, "--param"),
         {**il.models.CATALOGUE, **il.models.FRACTIONAL_CATALOGUE},
     )
-    names = [*catalogue, *il.models.JUMP_CATALOGUE]
+    names = [*catalogue, *il.models.JUMP_CATALOGUE, *GAUSSIAN]
+    if model.lower() in GAUSSIAN:
+        return GAUSSIAN[model.lower()]().with_params(params)
     if model.lower() in catalogue:
         return catalogue[model.lower()](**params)
     is_file = os.path.exists(model)
