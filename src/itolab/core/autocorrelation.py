@@ -41,7 +41,7 @@ def autocovariance(x: np.ndarray, lags: int | None = None) -> np.ndarray:
 
 
 def _quick_length(least: int) -> int:
-    return min(factor << (-(-least // factor) - 1).bit_length() for factor in (4, 5, 6))
+    return min(factor << (-(-least // factor) - 1).bit_length() for factor in (4, 5, 6, 9, 25))
 
 
 def plain_ess(x: np.ndarray) -> np.ndarray:

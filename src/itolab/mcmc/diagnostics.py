@@ -52,16 +52,33 @@ def _scores(count: int) -> np.ndarray:
     return ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4))
 
 
-def _normal_scores(x: np.ndarray) -> np.ndarray:
-    """Tied draws, which every rejection makes, share their mean rank."""
+def _normal_scores(x: np.ndarray, *, and_folded: bool = False) -> np.ndarray:
+    """Along a new first axis: those of the draws, and if asked those of their distances from the median."""
     columns = np.ascontiguousarray(x.reshape(-1, x.shape[2]).T)
-    count, result = columns.shape[1], np.empty_like(columns)
-    for column, scores in zip(columns, result, strict=True):
+    count, result = columns.shape[1], np.empty((1 + and_folded, *columns.shape))
+    for k, column in enumerate(columns):
         order = column.argsort()
-        ordered = column[order]
-        edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-        scores[order] = _scores(count)[edges[:-1] + edges[1:] - 1].repeat(np.diff(edges))
-    return result.T.reshape(x.shape)
+        ordered = column.take(order)
+        result[0, k, order] = _sorted_scores(ordered)
+        if and_folded:
+            # The distances lie in two sorted runs, which a stable sort only has to merge.
+            half, median = count // 2, (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
+            distances = np.concatenate([median - ordered[:half][::-1], ordered[half:] - median])
+            merged = distances.argsort(kind="stable")
+            order[:half] = order[:half][::-1]
+            result[1, k, order.take(merged)] = _sorted_scores(distances.take(merged))
+    return result.mT.reshape(-1, *x.shape)
+
+
+def _sorted_scores(ordered: np.ndarray) -> np.ndarray:
+    """Tied draws, which every rejection makes, share their mean rank."""
+    edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+    scores = _scores(len(ordered))
+    return (
+        scores[::2]
+        if len(edges) > len(ordered)
+        else scores[edges[:-1] + edges[1:] - 1].repeat(np.diff(edges))
+    )
 
 
 def plain_rhat(x: np.ndarray) -> np.ndarray:
@@ -72,9 +89,7 @@ def plain_rhat(x: np.ndarray) -> np.ndarray:
 
 
 def _rank_rhat(x: np.ndarray) -> np.ndarray:
-    split = halves(x)
-    folded = abs(split - quantile(split, 0.5))
-    return np.fmax(plain_rhat(_normal_scores(split)), plain_rhat(_normal_scores(folded)))
+    return np.fmax(*map(plain_rhat, _normal_scores(halves(x), and_folded=True)))
 
 
 def quantile(x: np.ndarray, q: ArrayLike) -> np.ndarray:
@@ -88,7 +103,7 @@ def _tail_ess(x: np.ndarray) -> np.ndarray:
 
 
 _KINDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "bulk": lambda x: plain_ess(_normal_scores(halves(x))),
+    "bulk": lambda x: plain_ess(_normal_scores(halves(x))[0]),
     "tail": _tail_ess,
     "mean": lambda x: plain_ess(halves(x)),
 }
