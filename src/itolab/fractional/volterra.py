@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import fft
+from numpy import fft
 
 from itolab.core.checks import check_memory
 from itolab.engine.normals import fill_normals, normal_buffer
 from itolab.engine.staged import Variable, rounds, routine
 from itolab.fractional.noise import Fill
+from itolab.gaussian.fourier import fast_length
 from itolab.gaussian.spacing import even_gap
 
 _AT_ONCE = 2**14
@@ -39,7 +40,7 @@ class Volterra:
         if even_gap(t):
             weights = self.weights(t[-1:], t)[0, ::-1]
             explained = np.cumsum(weights**2)
-            weights = fft.rfft(weights, 2 * fft.next_fast_len(len(weights), real=True))
+            weights = fft.rfft(weights, 2 * fast_length(len(weights)))
         else:
             check_memory(
                 24 * len(t) ** 2, f"the kernel on {len(t):,} uneven steps", "give even times, or a larger dt"
@@ -69,7 +70,7 @@ def _fill(
         else:
             spectrum = fft.rfft(shared)
             spectrum *= weights
-            y = fft.irfft(spectrum, overwrite_x=True)
+            y = fft.irfft(spectrum)
         _increments(normals, y, scales, part)
 
 

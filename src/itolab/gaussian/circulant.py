@@ -12,14 +12,14 @@ import numpy as np
 from itolab.core.checks import check_memory
 from itolab.engine.normals import fill_normals, normal_buffer
 from itolab.engine.threads import available_threads, share_lanes
-from itolab.gaussian.fourier import fast_length, plan, transform
+from itolab.gaussian.fourier import TILE, fast_length, join, plan, transform
 
 LONG = 300_000
 """From this many points on, a transform no longer fits in the cache, and is done in two stages."""
 
 _NEGLIGIBLE = 1e-10
 _AT_ONCE = 2**15
-_COLUMNS = 16
+_ROWS = 32
 
 
 def embed(
@@ -31,8 +31,7 @@ def embed(
     """
     half = 2 * fast_length(max(length // 2, 4))
     if length >= LONG:
-        width = _width(length)
-        half = width * fast_length(-(-(length - 1) // width))
+        half = _ROWS * TILE * fast_length(-(-(length - 1) // (_ROWS * TILE)))
     largest = max(64 * half, 2**22) if patient else max(4 * half, min(64 * half, 2**14))
     while half <= largest:
         check_memory(80 * half, f"a circulant embedding of {length:,} points", "give fewer times")
@@ -45,10 +44,6 @@ def embed(
             return Circulant(length, np.sqrt(np.maximum(spectrum, 0) / (2 * half)), error)
         half *= 2
     return None
-
-
-def _width(length: int) -> int:
-    return 1 << (length.bit_length() // 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,11 +114,10 @@ class Circulant:
 
     @functools.cached_property
     def _folded(self) -> np.ndarray:
-        """Frequency ``row + rows*column``, for the half of the rows that a real sequence needs."""
-        whole = np.concatenate([self.amplitudes, self.amplitudes[-2:0:-1]]).reshape(_width(self.length), -1)
-        folded = np.array(whole[:, : whole.shape[1] // 2 + 1].T, order="C")
-        folded[1:-1] *= math.sqrt(0.5)
-        return folded
+        """The weights of frequencies ``row + rows*column``, for the half of the rows that a real sequence needs."""
+        rows = _ROWS if self.length < 2**22 else 2 * _ROWS
+        whole = np.concatenate([self.amplitudes, self.amplitudes[-2:0:-1]]).reshape(-1, rows)
+        return np.moveaxis(whole[plan(len(whole)).order, : rows // 2 + 1], 2, 0).copy()
 
     def _draw_long(
         self,
@@ -135,37 +129,28 @@ class Circulant:
         threads: int,
         paths: range,
     ) -> Iterator[float]:
-        """One path at a time: short transforms along the rows, then real ones down the columns."""
-        from scipy import fft
+        """One path at a time: a transform of each row, and then those joined."""
+        folded, size = self._folded, self._folded[0].size
+        rows, stages, kept = len(folded), plan(size)[1:], -(-self.length // size)
+        first_turns = np.exp(np.arange(size) * (-1j * math.pi / (size * (rows - 1))))
+        mix = np.exp(np.outer(np.arange(kept + -kept % 4), np.arange(rows)) * (1j * math.pi / (rows - 1)))
+        mix[:, 1:-1] *= math.sqrt(2)
+        middle, result = np.empty((rows, 2, size)), np.empty((len(mix), size))
 
-        folded = self._folded
-        (rows, width), kept = folded.shape, -(-self.length // folded.shape[1])
-        batch = max(2, _AT_ONCE // (2 * width))
-        angles = np.arange(width) * (1j * math.pi / (width * (rows - 1)))
-        fine, coarse = (np.exp(k[:, None] * angles) for k in (np.arange(batch), np.arange(0, rows, batch)))
-        middle, result = np.empty((rows, width), complex), np.empty((kept, width))
-
-        def along(batches: range) -> Iterator[float]:
-            buffer = normal_buffer(2 * batch * width)
-            for number in batches:
-                own = slice(number * batch, (number + 1) * batch)
-                count = len(folded[own])
-                noise = fill_normals(buffer, key, path, 2 * own.start * width, 2 * count * width, stream)
-                values = noise.view(complex).reshape(count, width)
-                values *= folded[own]
-                values = fft.ifft(values, norm="forward", overwrite_x=True)
-                values *= fine[:count]
-                np.multiply(values, coarse[number], out=middle[own])
+        def along(numbers: range) -> Iterator[float]:
+            buffer, room = normal_buffer(2 * size), np.empty((2, size + 40))
+            for row in numbers:
+                noise = fill_normals(buffer, key, path, 2 * size * row, 2 * size, stream)
+                transform(noise.reshape(1, 2, 4, -1), folded[row], *stages, None, room, middle[row : row + 1])
                 yield 0
 
-        def down(batches: range) -> Iterator[float]:
-            for own in (slice(k * _COLUMNS, (k + 1) * _COLUMNS) for k in batches):
-                result[:, own] = fft.irfft(middle[:, own].copy(), axis=0, norm="forward")[:kept]
-                yield 0
+        def down(tiles: range) -> Iterator[float]:
+            join(middle, first_turns.view(float), mix.view(float), tiles.start, tiles.stop, result)
+            yield 0
 
         for path in paths:
-            share_lanes(lambda: along, range(len(coarse)), 1, threads, None)
-            share_lanes(lambda: down, range(width // _COLUMNS), 1, threads, None)
+            share_lanes(lambda: along, range(rows), 1, threads, None)
+            share_lanes(lambda: down, range(size // TILE), 16, threads, None)
             if cumulative:
                 np.cumsum(result.ravel()[: self.length], out=out[path - first_path])
             else:

@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from itolab.engine.staged import Variable, across, rounds, routine, when
+from itolab.engine.staged import Variable, across, rounds, routine, scratch, when
 from itolab.engine.staged.layout import reshaped, transpose
+from itolab.gaussian.layout import fill
 
 Complex = tuple[Any, Any]
+
+TILE = 64
 
 
 @functools.lru_cache(maxsize=64)
@@ -57,6 +60,10 @@ def _minus(a: Complex, b: Complex) -> Complex:
     return a[0] - b[0], a[1] - b[1]
 
 
+def _times(a: Complex, b: Complex) -> Complex:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
 def _butterfly(x: list[Complex]) -> list[Complex]:
     """The transform of 2 to 5 numbers."""
     radix = len(x)
@@ -83,9 +90,9 @@ def _stage(radix: int, blocks: Any, done: Any, values: Any, turns: Any, first_tu
     for block in rounds(blocks):
         for j in across(done, is_whole=True):
             x = [(real[block, k, j], imaginary[block, k, j]) for k in range(radix)]
-            for k, (a, b) in enumerate(x[1:]):
-                cosine, sine = (turns[part, j + (first_turn + k * done)] for part in range(2))
-                x[k + 1] = a * cosine - b * sine, a * sine + b * cosine
+            for k, value in enumerate(x[1:]):
+                place = j + (first_turn + k * done)
+                x[k + 1] = _times(value, (turns[0, place], turns[1, place]))
             for k, value in enumerate(_butterfly(x)):
                 real[block, k, j], imaginary[block, k, j] = value
 
@@ -121,3 +128,37 @@ def transform(
                 out[n, part, j] = (
                     values[part, j] if line is None else values[part, j + 1] - first + slope * line[j]
                 )
+
+
+@routine
+def join(rows: Any, first_turns: Any, mix: Any, first: Any, end: Any, out: Any) -> None:
+    """The last stage of a long transform, for some tiles of its columns; only the real part is made.
+
+    Row ``r`` is turned by the ``r``-th power of the ``first_turns``. ``out[m]`` is then the product of their real and
+    imaginary parts, by turns, with ``mix[m]``, which has a multiple of 4 rows.
+    """
+    count, width = rows.shape[0], Variable(TILE)
+    turned, turns, powers, sums = (scratch(size, width) for size in (2 * count, 2, 2, 4))
+    for tile in rounds(first, end):
+        edge = tile * TILE
+        for j in rounds(width):
+            turns[0, j], turns[1, j] = first_turns[2 * (edge + j)], first_turns[2 * (edge + j) + 1]
+            powers[0, j], powers[1, j] = 1.0, 0.0
+        for r in rounds(count):
+            for j in across(width, is_whole=True):
+                power = powers[0, j], powers[1, j]
+                turned[2 * r, j], turned[2 * r + 1, j] = _times(
+                    (rows[r, 0, j + edge], rows[r, 1, j + edge]), power
+                )
+                powers[0, j], powers[1, j] = _times(power, (turns[0, j], turns[1, j]))
+        for group in rounds(out.shape[0] >> 2):
+            fill(sums, 0.0, 4, width)
+            for r in rounds(count):
+                shares = [(mix[4 * group + k, 2 * r], mix[4 * group + k, 2 * r + 1]) for k in range(4)]
+                for j in across(width, is_whole=True):
+                    real, imaginary = turned[2 * r, j], turned[2 * r + 1, j]
+                    for k, (a, b) in enumerate(shares):
+                        sums[k, j] = a * real + (b * imaginary + sums[k, j])
+            for k in range(4):
+                for j in across(width, is_whole=True):
+                    out[4 * group + k, j + edge] = sums[k, j]
