@@ -148,6 +148,8 @@ def test_jumps():
         (il.models.Heston(0.05, 2, 0.04, 0.3, -0.7), "S goes to"),
         (parse("dX = (X - X^3 - 0.1)*dt + 0.1*dW + dN", jumps=il.Jumps(1, stats.norm(0, 0.02))), "its wells"),
         (parse("dX = (X - X^3 - 0.1)*dt + 0.1*dW1" + FOLLOWER), "its wells"),
+        (parse("dX = (0.2 - sign(abs(X) - 1)*sign(X))*dt + 0.1*dW1" + FOLLOWER), "its wells"),
+        (parse("dX = (X - X^3)*dt + 1e-4*dW1; dY = -Y*dt + 1e-4*dW2"), "too narrow"),
         (parse("dX = (X^2 - 1)*dt + 0.2*dW1" + FOLLOWER), "X goes to infinity"),
         (parse("dX = X*(X - 0.2)*(1 - X)*dt + 0.05*X*dW1" + FOLLOWER), "X goes to 0"),
         (il.ODE(lambda t, x: x - x**3), "no noise"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +13,7 @@ Drift = Callable[[Sequence[Any]], Sequence[Any]]
 """From an array of each coordinate, the velocity of each."""
 
 _SEEDS, _STEPS, _NEWTON_STEPS = 192, 360, 24
-_FARTHEST = 1e13
+_FARTHEST, _RAMP = 1e13, 2e-3
 
 
 class Attractor(NamedTuple):
@@ -19,6 +21,23 @@ class Attractor(NamedTuple):
 
     point: np.ndarray
     box: np.ndarray
+
+
+def _ramped(drift: Drift, units: np.ndarray) -> Drift:
+    """Linear between the points of a fine lattice, so that a step in the drift can be a place of rest."""
+
+    def interpolated(z: Sequence[Any]) -> list[Any]:
+        sides = []
+        for part, unit in zip(z, units, strict=True):
+            cell = np.floor(np.arcsinh(part / unit) / _RAMP + 0.37) - 0.37
+            low, high = unit * np.sinh(cell * _RAMP), unit * np.sinh((cell + 1) * _RAMP)
+            share = (part - low) / (high - low)
+            sides.append([(low, 1 - share), (high, share)])
+        corners = [zip(*corner, strict=True) for corner in itertools.product(*sides)]
+        terms = [[math.prod(weights) * v for v in drift(point)] for point, weights in corners]
+        return [sum(each) for each in zip(*terms, strict=True)]
+
+    return interpolated
 
 
 class _Field:
@@ -125,12 +144,18 @@ class Survey(NamedTuple):
 
 
 def survey(
-    drift: Drift, limits: np.ndarray, is_ring: np.ndarray, start: np.ndarray, is_log: np.ndarray
+    drift: Drift,
+    limits: np.ndarray,
+    is_ring: np.ndarray,
+    start: np.ndarray,
+    is_log: np.ndarray,
+    *,
+    has_steps: bool,
 ) -> Survey:
     """The attractors come in the order of their distance from ``start``."""
     size, generator = len(limits), np.random.default_rng(0)
     units = np.where(is_log, 1, np.minimum(np.abs(start) + (start == 0), np.ptp(limits, axis=1)))
-    field = _Field(drift, limits, is_ring, units)
+    field = _Field(_ramped(drift, units) if has_steps else drift, limits, is_ring, units)
     # Lanes lie at every distance from the start and from zero, or anywhere between two ends.
     distances = 10 ** (generator.uniform(-2, 4, _SEEDS) * generator.choice([0.4, 1], _SEEDS))
     offsets = generator.normal(size=(size, _SEEDS)) * np.where(is_log[:, None], 3, units[:, None] * distances)

@@ -10,10 +10,11 @@ import numpy as np
 
 from itolab.core.laws import Distribution, Normal
 from itolab.kolmogorov.attractors import survey
-from itolab.kolmogorov.axes import Axis, read_axes
+from itolab.kolmogorov.axes import Axis, UnsupportedError, read_axes
 from itolab.kolmogorov.charts import Chart
 from itolab.kolmogorov.ends import PERIODIC, RESET
-from itolab.kolmogorov.evaluation import evaluate, terms_of
+from itolab.kolmogorov.evaluation import evaluate, switches, terms_of
+from itolab.kolmogorov.extrapolation import check_error
 from itolab.kolmogorov.families import Product
 from itolab.kolmogorov.field import Field
 from itolab.kolmogorov.meshes import GAUSS_POINTS, GAUSS_WEIGHTS, Mesh, wide_mesh
@@ -93,7 +94,9 @@ def _box(mesh: Mesh, heights: np.ndarray, axis: Axis) -> tuple[float, float]:
     return axis.levels if PERIODIC in axis.kinds else (lower, upper)
 
 
-def plane_law(force: Force, axes: Sequence[Axis], start: Sequence[float], tol: float) -> Balanced | None:
+def plane_law(
+    force: Force, axes: Sequence[Axis], start: Sequence[float], tol: float, *, has_steps: bool
+) -> Balanced | None:
     """On an even mesh, shrunk onto the mass. None if the force is no gradient, or no such mesh will do."""
     centre, meshes = list(start), []
     for axis, middle in zip(axes, start, strict=True):
@@ -101,9 +104,8 @@ def plane_law(force: Force, axes: Sequence[Axis], start: Sequence[float], tol: f
         lower, upper = np.clip([middle - 1e6 * unit, middle + 1e6 * unit], *axis.levels)
         meshes.append(wide_mesh(middle, 0.1 * unit, lower, upper, 0.2))
     limits, is_ring = np.array([a.levels for a in axes]), np.array([PERIODIC in a.kinds for a in axes])
-    wells = np.array(
-        [each.point for each in survey(force, limits, is_ring, np.array(start), np.zeros(2, bool))[0]]
-    ).reshape(-1, 2)
+    found = survey(force, limits, is_ring, np.array(start), np.zeros(2, bool), has_steps=has_steps)
+    wells = np.reshape([each.point for each in found.attractors], (-1, 2))
 
     def heights_and_curl() -> tuple[np.ndarray, float]:
         with np.errstate(all="ignore"):
@@ -140,6 +142,9 @@ def plane_law(force: Force, axes: Sequence[Axis], start: Sequence[float], tol: f
             return None
         if error <= tol or len(heights) > 1000:
             break
+    if not error < 0.02:
+        raise UnsupportedError("its wells are too narrow for one mesh to hold them all")
+    check_error(error, max(tol, 1e-3), "the stationary law")
     bases = [Basis(mesh, Chart(), mesh.nodes[[0, -1]].tolist()) for mesh in meshes]
     heights /= meshes[0].integrator @ heights @ meshes[1].integrator
     return Balanced(Table(bases, np.pad(heights, 1)), float(error), 2)
@@ -150,7 +155,9 @@ def _in_potential(problem: Problem, force: Force, axes: Sequence[Axis], tol: flo
     if any(RESET in axis.kinds or not axis.chart.is_identity for axis in axes):
         return None
     if len(axes) == 2:
-        return plane_law(force, axes, start[:2], tol)
+        return plane_law(
+            force, axes, start[:2], tol, has_steps=bool(switches(terms_of(problem.equation).drift))
+        )
     found = speed_law(lambda q: (force([q])[0], 1.0), axes[0], start[0], problem.states[0])
     return found and found._replace(positions=1)
 

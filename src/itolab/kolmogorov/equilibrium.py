@@ -12,6 +12,7 @@ from itolab.kolmogorov.axes import UnsupportedError
 from itolab.kolmogorov.boltzmann import escape
 from itolab.kolmogorov.chain import Chain
 from itolab.kolmogorov.ends import ENTRANCE, PERIODIC, RESET
+from itolab.kolmogorov.evaluation import switches
 from itolab.kolmogorov.extrapolation import check_error
 from itolab.kolmogorov.families import Product
 from itolab.kolmogorov.field import Field
@@ -51,7 +52,9 @@ def _wells(field: Field) -> list[Attractor]:
     limits, kinds = np.array([axis.limits for axis in axes]), np.array([axis.kinds for axis in axes])
     start = np.clip([field.to_mesh(k, 0.0, x) for k, x in enumerate(field.problem.start[0])], *limits.T)
     is_log = np.array([not axis.chart.is_identity for axis in axes])
-    found, runaways = survey(drift, limits, kinds[:, 0] == PERIODIC, start, is_log)
+    found, runaways = survey(
+        drift, limits, kinds[:, 0] == PERIODIC, start, is_log, has_steps=bool(switches(field.terms.drift))
+    )
     at_ends = [each.point[:, None] == limits for each in found]
     has_pole = np.array([np.isfinite(axis.chart) for axis in axes]) | (kinds == RESET)
     is_special = has_pole | (is_log[:, None] & (np.abs(limits) >= 300))

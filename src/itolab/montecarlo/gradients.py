@@ -115,6 +115,8 @@ class WithGradient(Source):
         # Twice the noise takes a few probes as far out as the rarest of a billion paths.
         noises = (1.0, 2.0) if paths > 8 * count and base.has_mirror else (1.0,)
 
+        count = max(count // len(noises), 128)
+
         def is_sound(knob: Knob, slide: Slide) -> bool:
             firsts = {noise: slide(np.zeros(count), noise) for noise in noises}
             if not (np.isfinite(firsts[1.0]).all() and _matches(_nudge(knob, 0, False), *firsts[1.0])):
