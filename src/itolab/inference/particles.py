@@ -15,6 +15,7 @@ from itolab.engine.compiled import rerunnable
 from itolab.engine.ordered import Poll, in_order
 from itolab.engine.program import Job
 from itolab.engine.threads import available_threads
+from itolab.expr.nodes import is_constant
 from itolab.inference import guided
 from itolab.inference.diffusion import Diffusion
 from itolab.inference.distributions import normal_cdf, normal_scores
@@ -364,6 +365,20 @@ class ParticleLikelihood(Likelihood):
     def explain(self, point: np.ndarray) -> str:
         rows = np.flatnonzero(~np.isfinite(self.filter(point[None], self.seed)[0][:, 0]))
         return f"no particle reached {self.sample.listed(rows[:1])}" if len(rows) else ""
+
+    def doubts(self, point: np.ndarray) -> list[str]:
+        from itolab.inference.extended import is_served
+
+        diffusion = self.diffusion
+        if not (
+            self.opening.estimated and drives_the_seen(diffusion) and np.isnan(diffusion.unknowns.given).any()
+        ):
+            return []
+        moves = [term.change.parts[k] for term in diffusion.equation.stated.jumps for k in self._hidden]
+        is_led = is_served(diffusion) and all(is_constant(move, 0) for move in moves)
+        return ["the search for this hidden start may have stopped at a lower peak; give starting values"] * (
+            not is_led
+        )
 
     def residuals(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         uniform = np.full(self.sample.x.shape, np.nan)

@@ -15,7 +15,7 @@ from itolab.inference.optimiser import Peak, bounded_step
 
 _MOST_ROUNDS = 40
 _REACH, _LONGEST_AXIS = 1.5, 0.6
-_NO_INFORMATION, _HOPELESS = 0.02, 10.0
+_NO_INFORMATION, _NOISY, _HOPELESS = 0.02, 0.4, 10.0
 
 
 def _axes(information: np.ndarray) -> np.ndarray:
@@ -24,9 +24,14 @@ def _axes(information: np.ndarray) -> np.ndarray:
     return (vectors * np.minimum(_REACH / np.sqrt(np.maximum(values, 1e-12)), _LONGEST_AXIS)).T
 
 
+def _scores(axes: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """A column for each observation, from its terms at plus and then minus the axes."""
+    return np.linalg.solve(axes, np.subtract(*np.split(terms, 2, axis=1)).T / 2)
+
+
 def _scored(axes: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The slope and the information, from each observation's terms at plus and then minus the axes."""
-    scores = np.linalg.solve(axes, np.subtract(*np.split(terms, 2, axis=1)).T / 2)
+    """The slope and the information."""
+    scores = _scores(axes, terms)
     return scores.sum(axis=1), scores @ scores.T + _NO_INFORMATION * np.eye(len(axes))
 
 
@@ -86,20 +91,34 @@ def climb_surface(objective: Any, u: np.ndarray) -> Optimum:
     likelihood.adapt(objective.point(u))
     u, information = _refined(lambda points: terms(points, _MOST_ROUNDS, 2).sum(axis=0), u, information)
     point, stretch = objective.chart.points(u)
-    covariance = np.linalg.inv(information)
-    is_flat = covariance.diagonal() > 0.25 / _NO_INFORMATION
-    ends = np.minimum(point - objective.unknowns.lower, objective.unknowns.upper - point)
-    on_bound = is_flat & (
-        ends < 0.02 * np.minimum(objective.sizes, 1 + objective.sizes * np.isinf(objective.unknowns.upper))
-    )
     value, error = likelihood.averaged(point)
     if not error < _HOPELESS:
         raise FitError(
             f"the filter loses track of the data near {objective.describe(u)}, where its log-likelihood is "
             f"uncertain by {error:.2g}; give more particles=, other starting values, or noise='fit'"
         )
+    for round_ in range(2 * (error > _NOISY)):
+        information = _shared(terms, u, information, _MOST_ROUNDS + 1 + 2 * round_)
+    covariance = np.linalg.inv(information)
+    is_flat = covariance.diagonal() > 0.25 / _NO_INFORMATION
+    ends = np.minimum(point - objective.unknowns.lower, objective.unknowns.upper - point)
+    on_bound = is_flat & (
+        ends < 0.02 * np.minimum(objective.sizes, 1 + objective.sizes * np.isinf(objective.unknowns.upper))
+    )
     kinds = numbers_of(on_bound), numbers_of(is_flat & ~on_bound)
     return Optimum(point, value, covariance * stretch * stretch[:, None], *kinds, error=error)
+
+
+def _shared(terms: Any, u: np.ndarray, information: np.ndarray, attempt: int) -> np.ndarray:
+    """What is left of the information when two independent filters must agree, so that their scatter adds none."""
+    axes = _axes(information)
+    found = [terms(np.vstack([u + axes, u - axes]), attempt + k) for k in range(2)]
+    if not np.isfinite(found).all():
+        return information
+    root = np.linalg.cholesky(information)
+    one, other = (np.linalg.solve(root, _scores(axes, own)) for own in found)
+    shares, vectors = np.linalg.eigh((one @ other.T + other @ one.T) / 2)
+    return (root @ vectors * shares.clip(0.2, 1)) @ (root @ vectors).T
 
 
 def _refined(function: Any, u: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
