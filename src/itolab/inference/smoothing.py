@@ -21,7 +21,8 @@ _LONGEST = 4.0
 _UNDERSMOOTHING = 0.75
 """At the bandwidth of least error the bias is half the standard error, and a band would cover too seldom."""
 
-_BLOCK = 2**14
+_BLOCK = 10_000
+"""OpenBLAS wakes its threads for a longer dot product, which costs far more than the product."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,7 +15,7 @@ from itolab.inference.unknowns import Unknowns
 from itolab.sde.coefficients import TIME
 from itolab.sde.equation import Equation
 
-_MOST_STEPS, _SCREENED_STEPS = 20_000, 3000
+_MOST_STEPS, _SCREENED_STEPS = 10_000, 3000
 _SCATTERED = 16
 _ROUGH = 0.5
 """Twice the gain in log-likelihood that a start may leave."""
