@@ -114,3 +114,14 @@ def test_too_many_uneven_points_are_refused_with_the_way_out():
     for method in "toeplitz", "recursive":
         with pytest.raises(ValueError, match=f"method='{method}' is for"):
             il.loglik(CAUCHY, np.sin(t), t, noise=0.1, method=method)
+
+
+def test_a_motion_with_no_noise_has_its_fitted_noise_at_the_bound():
+    path = il.simulate(MOTION(0.7), 300, dt=1, rng=1).x[0]
+    smoothed = np.convolve(path, [0.5, 0.5], "valid")
+    assert "noise" in il.fit(MOTION(0.5), smoothed, dt=1, noise="fit").on_bound
+
+
+def test_a_kernels_only_scale_is_no_faint_noise():
+    path = il.simulate(MOTION(0.5), 600, dt=1, rng=1).x[0]
+    assert il.fit(NOISE(0.5), path, dt=1).stderr["hurst"] < 0.01

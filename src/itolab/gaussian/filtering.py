@@ -14,16 +14,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from itolab.core.linalg import covariance_root
 from itolab.engine.threads import available_threads, share_lanes
 from itolab.gaussian import recursions
 from itolab.gaussian.last_digits import nudged, undetermined
 from itolab.gaussian.observations import Observations
+from itolab.gaussian.recursions import packed_state
 from itolab.gaussian.system import System
+from itolab.gaussian.wide_starts import run_diffuse, run_from_law
 
 SEGMENT_NUMBERS = 2**19
 _WARM_UP = 4096
-_INDEPENDENT = 1e-7
 _CARRIED = 1e-6
 _SHARP = 1e10
 
@@ -64,16 +64,13 @@ class _Pass(NamedTuple):
 class Filter:
     """The filter of some data, run from the time ``first``. Events may later be added up to ``last``.
 
-    A diffuse start is a regression on unknown starting values (de Jong, 1991). The likelihood is then
-    conditional on the ``head``, the first observations that determine them: unlike the integral over a flat
-    prior, that does not depend on the units of the state.
-
     Attributes
     ----------
     loglik, used : the log-likelihood, and how many observations it is the density of.
     states : the state before each segment, and at the end.
     in_pairs : whether variances cancel so far that states and adjoints are pairs of doubles, in complex arrays.
     narrowing : the least variance of an observation given the earlier ones, over the largest variance before it.
+    head : the first observations that determine a diffuse start, on which the likelihood is conditional.
     unknown : the components whose diffuse start the data do not determine.
     """
 
@@ -98,13 +95,13 @@ class Filter:
         self.head: list[int] = []
         self.unknown: list[int] = []
         if system.start is None:
-            self._run_diffuse()
+            run_diffuse(self)
         else:
             mean, covariance = system.start(self.first)
             if (carried or (system.origin is not None and d > 1)) and covariance.any():
-                self._run_from_law(mean, covariance, carried or _CARRIED)
+                run_from_law(self, mean, covariance, carried or _CARRIED)
             else:
-                self._score(self._run(_state(covariance, mean[:, None]))[0, 0])
+                self.score(self.run(packed_state(covariance, mean[:, None]))[0, 0])
 
     def _cover(self, first: float, last: float, more: int) -> None:
         system, count = self.system, len(self.data) + more
@@ -119,14 +116,17 @@ class Filter:
         if wider.first < self.first:
             assert self.system.start is not None
             mean, covariance = self.system.start(wider.first)
-            wider.states = [_state(covariance, mean[:, None]).astype(self.states[0].dtype), *self.states[1:]]
+            wider.states = [
+                packed_state(covariance, mean[:, None]).astype(self.states[0].dtype),
+                *self.states[1:],
+            ]
         return wider
 
     def segment(self, number: int) -> tuple[Observations, float]:
         """Its events, and the time before them."""
-        return self._between(number * self.length, (number + 1) * self.length)
+        return self.between(number * self.length, (number + 1) * self.length)
 
-    def _between(self, begin: int, end: int) -> tuple[Observations, float]:
+    def between(self, begin: int, end: int) -> tuple[Observations, float]:
         events = self.data if begin == 0 and end >= len(self.data) else self.data.pick(slice(begin, end))
         return events, float(self.data.t[begin - 1]) if begin else self.first
 
@@ -218,7 +218,7 @@ class Filter:
                 break
         return moved
 
-    def _run(self, start: np.ndarray) -> np.ndarray:
+    def run(self, start: np.ndarray) -> np.ndarray:
         """Filter every segment, and return the products of the innovations.
 
         A filter forgets its start, so each thread begins in mid-series from a guess. Its work counts only from
@@ -235,7 +235,7 @@ class Filter:
                 numbers = range(share * self.segments // count, (share + 1) * self.segments // count)
                 begin, state = numbers[0] * self.length, start
                 if begin:
-                    state = self._forward(*self._between(max(begin - _WARM_UP, 0), begin), start, laws).after
+                    state = self._forward(*self.between(max(begin - _WARM_UP, 0), begin), start, laws).after
                 for number in numbers:
                     passes[number] = self._forward(*self.segment(number), state, laws)
                     state = passes[number].after
@@ -250,7 +250,7 @@ class Filter:
             largest, least = max(largest, done.largest), min(least, done.least)
             if largest > _SHARP * least and len(start) > 1 and not self.in_pairs:
                 self.in_pairs, self.layout = True, self.system.loop_layout(0)
-                return self._run(start)
+                return self.run(start)
             if done.impossible >= 0:
                 raise self.data.impossible(number * self.length + done.impossible)
             self.states.append(done.after)
@@ -269,71 +269,8 @@ class Filter:
             )
         return products
 
-    def _score(self, penalty: float) -> None:
+    def score(self, penalty: float) -> None:
         self.loglik = -0.5 * float(penalty + self._logs + self.used * math.log(2 * math.pi))
-
-    def _run_diffuse(self) -> None:
-        d, data = self.system.size, self.data
-        basis = _state(np.zeros((d, d)), np.eye(d, d + 1, 1))
-        for count in 4 * d, 256 * d, len(data):
-            events = self._between(0, count)[0]
-            trace = self.trace(events.replace(y=np.full(len(events), np.nan)), self.first, basis)
-            rows = (
-                self.system.seen[np.broadcast_to(events.channel, len(events)), None]
-                @ trace.states[1:, :, d:-1]
-            )
-            self.head, known = _independent_rows(rows[:, 0, 1:])
-            if len(known) == d or count >= len(data):
-                break
-        self.unknown = [k for k in range(d) if k not in known]
-        design, offsets = rows[self.head, 0, 1:][:, known], rows[self.head, 0, 0]
-        # Any covariance may be added to a flat prior. This one keeps exact observations off a point mass.
-        covariance, mix = np.zeros((d, d)), np.linalg.inv(design)
-        spread = np.square(data.y[: 64 * d] - data.y[0]).mean() or np.square(data.y[0]) or 1.0
-        scales = self._natural_variances(trace)[self.head]
-        mix *= np.sqrt(np.where(scales > 0, scales, spread))
-        means = np.zeros((d, 1 + len(known)))
-        means[known, 0], means[known, 1:] = np.linalg.solve(design, data.y[self.head] - offsets), mix
-        if (data.noise == 0).any():
-            covariance = means[:, 1:] @ means[:, 1:].T
-        penalty = self._regress(_state(covariance, means), np.zeros((len(known) + 1,) * 2))
-        self.used -= len(known)
-        self._score(penalty - 2 * np.linalg.slogdet(design @ mix)[1])
-
-    def _run_from_law(self, mean: np.ndarray, covariance: np.ndarray, carried: float) -> None:
-        """A wide law would swamp the smoother. All but the ``carried`` share of it becomes a regression too."""
-        means = np.column_stack([mean, covariance_root(covariance * (1 - carried))[0]])
-        prior = np.diag([0.0] + [1.0] * len(mean))
-        self._score(self._regress(_state(covariance * carried, means), prior))
-
-    def _regress(self, start: np.ndarray, prior: np.ndarray) -> float:
-        """Integrate over the unknowns, and leave them standard normal given the data. Returns the penalty.
-
-        If the first fit was ill-conditioned, it is repeated from its own result.
-        """
-        d, determinant = len(start), 0.0
-        for _ in range(4):
-            products = self._run(start) + prior
-            values, vectors = np.linalg.eigh(products[1:, 1:])
-            is_sound = not len(values) or values[0] > 1e-4 * values[-1]
-            whiten = vectors / np.sqrt(np.maximum(values, 1e-15 * values.max(initial=0)))
-            explained = products[0, 1:] @ whiten
-            change = np.eye(len(products))
-            change[1:, 0], change[1:, 1:] = -whiten @ explained, whiten
-            for state in self.states:
-                state[:, d:-1] = state[:, d:-1] @ change
-            start, prior = self.states[0], change.T @ prior @ change
-            determinant -= 2 * np.linalg.slogdet(whiten)[1]
-            if is_sound and explained @ explained < 1e3 * len(self.data):
-                break
-        return float(products[0, 0] - explained @ explained + determinant)
-
-    def _natural_variances(self, blind: Trace) -> np.ndarray:
-        """For each event, what its noise and the motion of one early step add up to."""
-        events, d, seen = blind.events, self.system.size, self.system.seen
-        moves = min(int(np.searchsorted(self.data.t, self.first, "right")), len(events) - 1)
-        variances = np.einsum("ij,jk,ik->i", seen, blind.states[moves + 1, :, :d], seen)
-        return np.broadcast_to(variances[events.channel] + events.noise, len(events))
 
     def derivatives(self, visit: Callable[[Trace, np.ndarray], None] | None = None) -> Derivatives:
         """If the rates vary in time, ``visit`` is given each trace with the derivative in its laws."""
@@ -362,24 +299,3 @@ class Filter:
             rates = self.steps.rate_derivative(total)
         r = adjoint.real[:, d:]
         return Derivatives(rates, r[:, 0], 0.5 * (r @ r.T - adjoint.real[:, :d]), scores)
-
-
-def _state(covariance: np.ndarray, means: np.ndarray) -> np.ndarray:
-    return np.concatenate([covariance, means, covariance.diagonal()[:, None]], axis=1)
-
-
-def _independent_rows(rows: np.ndarray) -> tuple[list[int], list[int]]:
-    """The first rows that are no combination of earlier ones, and a column for each, by elimination."""
-    rows = np.where(np.isfinite(rows), rows, 0)
-    sizes, chosen, columns = np.abs(rows), [], []
-    for _ in range(rows.shape[1]):
-        # Each entry is judged beside the terms that made it, so the state's units do not matter.
-        shares = np.abs(rows) / (sizes + 1e-300)
-        is_new = (shares > _INDEPENDENT).any(axis=1)
-        if not is_new.any():
-            break
-        chosen.append(row := int(is_new.argmax()))
-        columns.append(column := int(shares[row].argmax()))
-        removed = rows[:, column, None] * (rows[row] / rows[row, column])
-        rows, sizes = rows - removed, sizes + np.abs(removed)
-    return chosen, columns

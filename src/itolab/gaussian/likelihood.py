@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from itolab.core.loglik import LogLikelihood
+from itolab.gaussian.equilibrium import stationary_derivative
 from itolab.gaussian.filtering import Filter, Trace
 from itolab.gaussian.functions import central_difference, is_nonzero
 from itolab.gaussian.kernel import IMAGINARY_STEP, Kernel
 from itolab.gaussian.last_digits import determined
-from itolab.gaussian.linear_sde import LinearSDE, rates_with_slopes, stationary_derivative
+from itolab.gaussian.linear_sde import LinearSDE, rates_with_slopes
 from itolab.gaussian.observations import Observations
 from itolab.gaussian.process import GaussianProcess
 from itolab.gaussian.system import unpacked

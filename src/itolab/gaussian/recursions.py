@@ -14,6 +14,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from itolab.engine.staged import (
     Variable,
     across,
@@ -36,6 +38,10 @@ from itolab.gaussian.layout import add_row, advance, block_of, combine, copy, di
 _ROUNDING = 4e-16
 _NEARLY_EXACT = 1e-5
 _OCTAVES = 256
+
+
+def packed_state(covariance: np.ndarray, means: np.ndarray) -> np.ndarray:
+    return np.concatenate([covariance, means, covariance.diagonal()[:, None]], axis=1)
 
 
 def each_or_all(values: Any) -> Callable[[Any], Any]:

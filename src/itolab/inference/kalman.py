@@ -244,7 +244,8 @@ class ProcessLikelihood(_Gaussian):
     @property
     def noise_scales(self) -> tuple[int, ...]:
         is_sigma = np.array([_stem(name) == "sigma" for name in self.unknowns.labels], bool)
-        return numbers_of(is_sigma & (self.unknowns.lower == 0))
+        is_mixed = self.fits_noise or self.sample.noise is not None or len(self.study.model.kernel.terms) > 1
+        return numbers_of(is_sigma & (self.unknowns.lower == 0) & is_mixed)
 
     def _build(self, point: np.ndarray, sample: Sample) -> tuple[Any, list[Any]]:
         options, process = self.study.options, self.model_at(point)

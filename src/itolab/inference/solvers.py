@@ -103,6 +103,10 @@ def _given_origin(study: Study) -> Study:
     firsts = sample.edges[:-1]
     certain = firsts[np.atleast_1d(process.var(sample.t[firsts])) == 0]
     is_exact = "noise" not in study.options and (sample.noise is None or not sample.noise[certain].any())
+    if len(certain) == 1 and "noise" in study.options and "mean" in process.params.keys() - study.fixed:
+        # The mean could match that value while the noise shrinks, so the likelihood would have no maximum.
+        rest = sample.pick(np.delete(np.arange(len(sample)), certain))
+        return Study(process, rest, study.fixed, study.options)
     if not (len(certain) and is_exact and "mean" in process.params) or np.ptp(sample.x[certain]):
         return study
     level = float(sample.x[certain[0], 0])
