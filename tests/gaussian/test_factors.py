@@ -119,7 +119,8 @@ def test_too_many_uneven_points_are_refused_with_the_way_out():
 def test_a_motion_with_no_noise_has_its_fitted_noise_at_the_bound():
     path = il.simulate(MOTION(0.7), 300, dt=1, rng=1).x[0]
     smoothed = np.convolve(path, [0.5, 0.5], "valid")
-    assert "noise" in il.fit(MOTION(0.5), smoothed, dt=1, noise="fit").on_bound
+    with pytest.warns(il.AccuracyWarning, match="on a bound: noise = 0"):
+        assert il.fit(MOTION(0.5), smoothed, dt=1, noise="fit").observations == 299
 
 
 def test_a_kernels_only_scale_is_no_faint_noise():

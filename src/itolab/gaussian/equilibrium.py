@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from itolab.gaussian.system import Start
+if TYPE_CHECKING:
+    from itolab.gaussian.system import Start
 
 
 def is_stable(drift: np.ndarray) -> bool:

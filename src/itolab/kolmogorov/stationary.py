@@ -29,8 +29,7 @@ _SERVED = {
 
 
 def _closed(problem: Problem) -> tuple[str, Distribution] | None:
-    from scipy.linalg import solve_continuous_lyapunov
-
+    from itolab.gaussian.equilibrium import lyapunov
     from itolab.kolmogorov.boltzmann import no_law
 
     if problem.equation.walls or problem.equation.stated.jumps:
@@ -43,11 +42,7 @@ def _closed(problem: Problem) -> tuple[str, Distribution] | None:
             raise no_law(
                 f"nothing pulls the state back, as the drift has an eigenvalue of real part {rate:.3g}"
             )
-        mean, covariance = (
-            -np.linalg.solve(growth, shift)[:, 0] + 0.0,
-            solve_continuous_lyapunov(growth, -noise),
-        )
-        covariance = 0.5 * (covariance + covariance.T)
+        mean, covariance = -np.linalg.solve(growth, shift)[:, 0] + 0.0, lyapunov(growth, noise)
         law = normal_law(mean[0], covariance[0, 0]) if problem.is_scalar else normal_law(mean, covariance)
         return "normal, by Lyapunov's equation", law
     terms = square_root_terms(problem)
