@@ -167,3 +167,10 @@ def test_results_print_as_latex_and_pickle():
     assert r"dY = \left(\mu - \frac{\sigma^{2}}{2}\right)\, dt + \sigma\, dW" in found._repr_latex_()
     assert found.model.states == ("Y",)
     assert r"\frac{\partial}{\partial X}\left[X p" in calculus.fokker_planck(GBM).latex()
+
+
+def test_jumps_bring_density_from_where_they_started():
+    pde = calculus.fokker_planck(il.SDE.parse("dX = X*dN", jumps=il.Jumps(3, 1.0)))
+    (_, x), p = pde.unknown.args, pde.unknown
+    assert sympy.expand(pde.rhs.doit() - 3 * (p.subs(x, x / 2) / 2 - p)) == 0
+    assert "E[" in repr(calculus.fokker_planck(il.models.Merton()))

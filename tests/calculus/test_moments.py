@@ -158,3 +158,23 @@ def test_bad_input():
         moments("dX = a*dt + sqrt(X)*dW", x0=1).mean(1, a=-2)
     with pytest.raises(ValueError, match="before the first time"):
         moments("dX = dW", x0=0).var(-1)
+
+
+@pytest.mark.parametrize(
+    ("text", "jumps", "cause"),
+    [
+        ("dX = (1 - X)*dt + 0.5*sqrt(X)*dW + dN", il.Jumps(3, -0.5), "acts as a wall"),
+        ("dX = (1 - X)*dt + 0.5*sqrt(X)*dW + dN", il.Jumps("X", "normal"), "acts as a wall"),
+        ("dX = -X*dt + dW + dN", il.Jumps("X", 0.5), "would be negative below X = 0"),
+        ("dX = (1 - X)*dt + dN", il.Jumps("X", -0.5), "would be negative below X = 0"),
+    ],
+)
+def test_jumps_that_leave_their_formulas_are_refused(text, jumps, cause):
+    with pytest.raises(ValueError, match=cause):
+        il.calculus.moments(il.SDE.parse(text, jumps=jumps), x0=1)
+
+
+@pytest.mark.parametrize("noise", ["", "+ sqrt(X)*dW"])
+def test_jumps_that_excite_themselves_keep_their_mean(noise):
+    model = il.SDE.parse(f"dX = (1 - X)*dt {noise} + 0.5*dN", jumps=il.Jumps("X", "exponential"))
+    assert il.calculus.moments(model, x0=1).mean(2) == pytest.approx(2 - np.exp(-1))

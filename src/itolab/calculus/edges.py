@@ -1,5 +1,6 @@
 """Where the rules of calculus stop: boundaries, walls that a domain implies, and kinks in a function."""
 
+import itertools
 from collections.abc import Sequence
 
 import sympy
@@ -8,11 +9,12 @@ from sympy.core.relational import Relational
 
 from itolab.calculus.algebra import reduced, terms
 from itolab.calculus.antiderivatives import slope
+from itolab.calculus.laws import likely_range
 from itolab.calculus.printing import Text
-from itolab.calculus.probing import close, number, points, value
+from itolab.calculus.probing import close, holds, number, points, value
 from itolab.calculus.reading import Reading
 from itolab.calculus.roots import restricted
-from itolab.calculus.system import System
+from itolab.calculus.system import Source, System
 from itolab.calculus.trees import Expr, derivative, symbols_of, uses, with_value
 
 _ADVICE = "use il.density or il.expect, which honour it"
@@ -39,25 +41,56 @@ def refuse_held_ends(system: System, what: str, formulas: Sequence[Expr]) -> Non
             )
 
 
+def refuse_negative_rates(system: System, formulas: Sequence[Expr]) -> None:
+    """A rate counts as 0 where its formula is negative, which no equation for moments allows for."""
+    relevant = system.upstream(formulas)
+    for k, source in enumerate(system.sources):
+        for x in system.states if any(system.rows[x].jumps[k] != 0 for x in relevant) else ():
+            signed, own = sympy.Dummy(real=True), _domain_ends(system, x)
+            for side, end in _ends(with_value(source.rate, x, signed), signed):
+                is_inside = not any(s == side and (side * (end - e)).is_nonnegative for s, e in own)
+                if is_inside and _is_crossed(system, x, side, end):
+                    raise ValueError(
+                        f"the formula for a moment does not hold here: the jumps' rate {Text()(source.rate)} would "
+                        f"be negative {'above' if side > 0 else 'below'} {x} = {Text()(end)}; {_ADVICE}"
+                    )
+
+
 def held_ends(system: System) -> list[tuple[Expr, int, Expr]]:
     """The state, side and level of each end of the domain that paths would cross if nothing held them."""
-    found = []
-    for x in system.states:
-        row = system.rows[x]
-        declared = zip((-1, 1), system.bounds.get(x, (None, None)), strict=True)
-        ends = [(side, end) for side, end in declared if end is not None]
-        # Under a root, a symbol that is known to be positive would show no need of a wall.
-        signed = sympy.Dummy(real=True)
-        operands = [operand for entry in row.entries for operand in restricted(with_value(entry, x, signed))]
-        ends += [end for operand in operands for end in _ends(operand, signed)]
-        for side, end in dict.fromkeys(ends):
-            drift, *noise = (with_value(entry, x, end) for entry in (row.drift, *row.noise))
-            if any(entry.has(S.NaN, S.ComplexInfinity, S.Infinity, -S.Infinity) for entry in (drift, *noise)):
-                continue
-            is_noisy = any(reduced(entry) != 0 for entry in noise)
-            if is_noisy or _is_positive(side * drift):
-                found.append((x, side, end))
-    return found
+    ends = [(x, *end) for x in system.states for end in _domain_ends(system, x)]
+    return [end for end in ends if _is_crossed(system, *end)]
+
+
+def _domain_ends(system: System, x: Expr) -> list[tuple[int, Expr]]:
+    declared = zip((-1, 1), system.bounds.get(x, (None, None)), strict=True)
+    ends = [(side, end) for side, end in declared if end is not None]
+    # Under a root, a symbol that is known to be positive would show no need of a wall.
+    signed = sympy.Dummy(real=True)
+    operands = [part for entry in system.rows[x].entries for part in restricted(with_value(entry, x, signed))]
+    return list(dict.fromkeys([*ends, *(end for operand in operands for end in _ends(operand, signed))]))
+
+
+def _is_crossed(system: System, x: Expr, side: int, end: Expr) -> bool:
+    row = system.rows[x]
+    if any(_leaps(system, *pair, x, side, end) for pair in zip(system.sources, row.jumps, strict=True)):
+        return True
+    drift, *noise = (with_value(entry, x, end) for entry in (row.drift, *row.noise))
+    if any(entry.has(S.NaN, S.ComplexInfinity, S.Infinity, -S.Infinity) for entry in (drift, *noise)):
+        return False
+    return any(reduced(entry) != 0 for entry in noise) or _is_positive(side * drift)
+
+
+def _leaps(system: System, source: Source, change: Expr, x: Expr, side: int, end: Expr) -> bool:
+    """Whether a jump of a likely size passes the end from just inside. Unknown parameters leave it open."""
+    if change == 0 or not symbols_of(change + end) <= set(system.variables):
+        return False
+    point = next(points(symbols_of(change) | symbols_of(source.rate), 1)) | {x: end - side * number(1e-3)}
+    if not holds([source.rate], point):
+        return False
+    draws = itertools.product(*map(likely_range, source.laws.values()))
+    sizes = (dict(zip(source.laws, map(number, draw), strict=True)) for draw in itertools.islice(draws, 64))
+    return any(holds([side * (x + change - end)], point | size) for size in sizes)
 
 
 def _is_positive(expr: Expr) -> bool:

@@ -43,6 +43,14 @@ def standardised(law: Any) -> tuple[Any, Expr, Expr]:
     return law, S.Zero, S.One
 
 
+def likely_range(law: Any) -> tuple[float, float]:
+    """The values that a `standardised` law passes about once in a million draws, on either side."""
+    if isinstance(law, str):
+        return {"normal": (-4.75, 4.75), "uniform": (1e-6, 1 - 1e-6), "exponential": (1e-6, 13.8)}[law]
+    quantile = law.ppf if hasattr(law, "ppf") else law.icdf
+    return float(quantile(1e-6)), float(quantile(1 - 1e-6))
+
+
 def expectation(expr: Expr, laws: Mapping[Expr, Any]) -> Expr:
     """The mean over independent symbols. It holds `oo` if it diverges, and `Mean` if it is not known."""
     for z, law in laws.items():

@@ -15,7 +15,13 @@ from sympy import S
 
 from itolab.calculus.algebra import collected, exact, fresh, plain, shortest, with_common_factor
 from itolab.calculus.budget import within
-from itolab.calculus.edges import first_stretch, poles, refuse_boundary, refuse_held_ends
+from itolab.calculus.edges import (
+    first_stretch,
+    poles,
+    refuse_boundary,
+    refuse_held_ends,
+    refuse_negative_rates,
+)
 from itolab.calculus.functions import read_functions
 from itolab.calculus.moment_equations import MomentEquations
 from itolab.calculus.numerics import as_function, given_values, require_values
@@ -67,6 +73,7 @@ def moments(
         )
     reading, functions, is_scalar = read_functions(sde, f, x0, t0)
     refuse_boundary(reading, "the formula for a moment", list(functions.values()))
+    refuse_negative_rates(reading.system, list(functions.values()))
     start = start_of(reading, x0, t0, draws=True)
     result = Moments(sde, reading.system, start, tuple(functions.values()), is_scalar, seconds)
     result._quantities("mean", [(g,) for g in result.functions], lambda equations: equations.mean)
@@ -168,6 +175,7 @@ class Moments(Derived):
                 raise ValueError(f"{symbol} must not be negative, got {float(number):g}")
         system, functions = self.system.at(numbers), tuple(f.xreplace(numbers) for f in self.functions)
         refuse_held_ends(system, "the formula for a moment", functions)
+        refuse_negative_rates(system, functions)
         return replace(self, system=system, start=self.start.at(numbers), functions=functions)
 
     def _quantities(self, label: str, items: Sequence[tuple[Expr, ...]], of: Any) -> list[Expr]:

@@ -223,7 +223,7 @@ def _arrivals(system: System, number: int, p: Expr) -> Expr:
     change = sympy.Matrix([system.rows[x].jumps[number] for x in system.states])
     stretch = (states + change).jacobian(states).applyfunc(lambda entry: tidy(entry, system.variables))
     volume = tidy(stretch.det(), system.variables)
-    if uses(stretch, system.states) or volume == 0:
+    if any(uses(entry, system.states) for entry in stretch) or volume == 0:
         raise ValueError(
             "the Fokker-Planck equation is written only for jumps that are one-to-one and linear in the state; "
             "calculus.backward serves all jumps"

@@ -50,6 +50,10 @@ def start_of(reading: Reading, x0: Any, t0: float, *, draws: bool = False) -> St
             z = sympy.Dummy(real=True)
             laws[z], shift, scale = _scalar_law(given)
             values[x] = shift + scale * z
+        elif draws and isinstance(given, PerPath):
+            raise ValueError(
+                f"moments take no PerPath start; leave x0 out, and give a value for {x}_0 to the result"
+            )
         elif given is None or is_law(given) or isinstance(given, PerPath):
             values[x] = sympy.Symbol(fresh(f"{x.name}_0", system.names), **x.assumptions0)
         else:
