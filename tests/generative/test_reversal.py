@@ -156,3 +156,10 @@ def test_no_time_is_clipped_into_the_range_of_a_score_or_a_path():
         il.simulate(tabulated, [-2, 0.5], x0=1)
     with pytest.raises(ValueError, match="only up to T = 1"):
         il.simulate(il.generative.LinearPath().sde, [0, 2], x0=1)
+
+
+@pytest.mark.parametrize("verb", [il.reverse, il.probability_flow])
+@pytest.mark.parametrize("text", ["dX = sqrt(X*(1 - X))*dW", "dX = sqrt(X)*dW", "dX = sqrt(0.5 - X)*dW"])
+def test_paths_that_stop_at_an_edge_cannot_be_reversed(verb, text):
+    with pytest.raises(ValueError, match="has stopped at X ="):
+        verb(il.SDE.parse(text), T=2, x0=0.3)

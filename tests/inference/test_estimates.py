@@ -271,3 +271,13 @@ def test_noisy_growth_is_not_forced_to_be_stationary():
     model = il.SDE.parse("dX = -k*X*dt + s*dW", k=-0.02, s=0.05)
     y = paths(model, 200, 1.0, 1.0)[0] + 0.1 * np.random.default_rng(0).normal(size=201)
     assert_recovered(il.fit(il.SDE.parse(model.text), y, dt=1, noise=0.1), model)
+
+
+def test_paths_that_a_domain_reflects_have_no_likelihood():
+    model = il.SDE.parse("dX = (a - b*X)*dt + s*dW; X >= 0", a=0, b=1, s=1)
+    x = il.simulate(model, np.arange(500) * 0.1, x0=1, dt=0.01, rng=1).x[0]
+    for verb in il.fit, il.loglik:
+        with pytest.raises(ValueError, match="reflected at X = 0"):
+            verb(model, x, dt=0.1)
+    free = il.fit(il.SDE.parse("dX = (a - b*X)*dt + s*dW"), x + 5, dt=0.1)
+    assert il.fit(model, x + 5, dt=0.1).loglik == pytest.approx(free.loglik, abs=0.01)

@@ -31,6 +31,7 @@ Before the first time the score is held, since from a point it grows without bou
 """
 
 _EVEN_WEIGHT = 8.0
+_MOST_STUCK = 1e-4
 _NODES = {1: 1025, 2: 49}
 _TAILS = {1: 1e-6, 2: 1e-4}
 
@@ -70,6 +71,7 @@ def tabulate_score(model: SDE, x0: Any, t_min: float, T: float) -> tuple[Tabulat
     bounds = (
         np.array([[-np.inf], [np.inf]]).repeat(size, 1) if problem.bounds is None else problem.bounds.copy()
     )
+    _refuse_stuck_paths(found.laws[-1], bounds, problem.states)
     for k in range(size):
         if bounds[0, k] == -np.inf and all(
             law.marginal(k).cdf(np.zeros(1)) < 1e-12 for law in found.laws[::8]
@@ -82,6 +84,17 @@ def tabulate_score(model: SDE, x0: Any, t_min: float, T: float) -> tuple[Tabulat
         np.array, zip(*(_on_grid(law, charts) for law in found.laws), strict=True)
     )
     return TabulatedScore(first, T, centres, log_widths, values, charts), found.at(T)
+
+
+def _refuse_stuck_paths(law: Distribution, bounds: np.ndarray, states: tuple[str, ...]) -> None:
+    for side, k in zip(*np.nonzero(np.isfinite(bounds)), strict=True):
+        end, marginal = bounds[side, k], law.marginal(k)
+        mass = 1 - marginal.cdf(np.nextafter([end], -np.inf)) if side else marginal.cdf(np.array([end]))
+        if mass.item() > _MOST_STUCK:
+            raise ValueError(
+                f"time cannot be reversed: by T, a share {mass.item():.2g} of the paths has stopped at "
+                f"{states[k]} = {end:g}, and no score leads them back; give an earlier T"
+            )
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from itolab.inference.epoch import spacing, undated
 from itolab.inference.estimation import estimate
 from itolab.inference.faint import widened
 from itolab.inference.likelihood import Study
+from itolab.inference.reflection import refuse_reflection
 from itolab.inference.result import Fit
 from itolab.inference.studies import likelihood_of, likelihood_to_fit, study_of
 from itolab.inference.times import are_dates
@@ -42,6 +43,7 @@ def fitted(study: Study, prior: Any) -> Fit:
         result = filtered_fit(likelihood, prior)
     else:
         result = Fit(likelihood, *estimate(likelihood, prior), prior)
+    refuse_reflection(likelihood, result.optimum.point)
     if prior is None:
         with np.errstate(all="ignore"):
             result = dataclasses.replace(result, optimum=widened(result.objective, result.optimum))
@@ -267,6 +269,7 @@ def evaluated(likelihood: Any, gradient: bool = False) -> LogLikelihood:
             (value,) = likelihood.values(point[None])
         if np.isnan(value):
             raise ValueError(f"the likelihood is undefined at these parameters: {likelihood.explain(point)}")
+    refuse_reflection(likelihood, point)
     for note in likelihood.doubts(point) if likelihood.has_floor else ():
         warn(note, AccuracyWarning)
     return LogLikelihood.of(value, method=likelihood.method, observations=likelihood.count, **facts)
