@@ -116,6 +116,13 @@ def test_intervals_cover(model):
             )
 
 
+def test_a_wald_interval_of_a_scale_from_ten_steps_is_nearly_the_chi_square_one():
+    model = il.SDE.parse("dX = mu*dt + sigma*dW")
+    x = il.simulate(model, np.arange(11), x0=0, params={"mu": 1, "sigma": 2}, rng=1).x[0]
+    exact = np.diff(x).std() * np.sqrt(10 / stats.chi2(9).ppf([0.975, 0.025]))
+    assert il.fit(model, x, dt=1).confidence_interval(method="wald")["sigma"] == pytest.approx(exact, rel=0.1)
+
+
 def test_a_wald_interval_of_a_level_allows_for_the_doubt_in_the_rate():
     """Its error goes as one over the rate, so it has ``kappa*T/4`` degrees of freedom. A normal law covers 91%."""
     data = paths(OU, 120, 0.25, 2.0, 400)

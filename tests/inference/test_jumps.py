@@ -10,10 +10,10 @@ import itolab as il
 KOU = {"mu": 0.05, "sigma": 0.2, "lam": 12.0, "p": 0.4, "eta1": 25.0, "eta2": 18.0}
 
 
-def kou_loglik(prices, h, mu, sigma, lam, p, eta1, eta2):
+def kou_loglik(prices, h, mu, sigma, lam, p, eta1, eta2, nodes=1500):
     """From the characteristic function in closed form."""
     trend = mu - lam * (p / (eta1 - 1) - (1 - p) / (eta2 + 1)) - sigma**2 / 2
-    w = np.linspace(0, 9 / (sigma * h**0.5), 1500)
+    w = np.linspace(0, 9 / (sigma * h**0.5), nodes)
     jump = p * eta1 / (eta1 - 1j * w) + (1 - p) * eta2 / (eta2 + 1j * w)
     transform = np.exp(h * (1j * w * trend - (sigma * w) ** 2 / 2 + lam * (jump - 1)))
     waves = np.exp(-1j * np.outer(np.diff(np.log(prices)), w))
@@ -66,3 +66,62 @@ def test_a_move_that_rounding_hides_is_named():
     model = il.SDE.parse("dX = 0.1*dW + dN", jumps=il.Jumps(1.0, "exponential"))
     with pytest.warns(il.AccuracyWarning, match="can hardly give -5 at row 2"):
         il.loglik(model, [0, 0.1, -5], dt=1)
+
+
+def pulled_loglik(x, h, k, s, rate, transform):
+    """Of dX = -k*X*dt + s*dW + dN, from the characteristic function by quadrature."""
+    variance = s**2 * -np.expm1(-2 * k * h) / (2 * k)
+    w, (nodes, weights) = np.linspace(0, 9 / variance**0.5, 6000), np.polynomial.legendre.leggauss(60)
+    jumps = h * (transform(np.outer(w, np.exp(-k * h * (nodes + 1) / 2))) - 1) @ weights / 2
+    waves = np.exp(-1j * np.outer(x[1:] - x[:-1] * np.exp(-k * h), w))
+    whole = np.exp(rate * jumps - variance * w**2 / 2)
+    return np.log(integrate.trapezoid((waves * whole).real, w) / np.pi).sum()
+
+
+def normal_transform(mean, spread):
+    return lambda w: np.exp(1j * mean * w - (spread * w) ** 2 / 2)
+
+
+@pytest.mark.parametrize(
+    ("s", "h", "law", "transform"),
+    [
+        (0.3, 0.5, stats.norm(), normal_transform(0, 1)),
+        (0.1, 0.1, stats.norm(1, 2), normal_transform(1, 2)),
+        (0.2, 1.0, stats.expon(), lambda w: 1 / (1 - 1j * w)),
+        (0.2, 1.0, 1.5, normal_transform(1.5, 0)),
+    ],
+)
+def test_jumps_that_the_drift_pulls_back(s, h, law, transform):
+    model = il.SDE.parse("dX = -k*X*dt + s*dW + dN", k=1.0, s=s, jumps=il.Jumps(0.5, law))
+    x = il.simulate(model, np.arange(200) * h, x0=1, dt=1e-3, rng=1).x[0]
+    truth = pulled_loglik(x, h, 1, s, 0.5, transform)
+    found = il.loglik(model, x, dt=h, gradient=True)
+    assert found == pytest.approx(truth, abs=0.01)
+    up, down = (pulled_loglik(x, h, 1 + move, s, 0.5, transform) for move in (1e-4, -1e-4))
+    assert found.gradient["k"] == pytest.approx((up - down) / 2e-4, rel=0.01, abs=0.05)
+
+
+@pytest.mark.parametrize(("s", "h", "mean", "spread"), [(0.3, 0.5, 0, 1), (0.1, 0.1, 1, 2)])
+def test_particles_find_jumps_that_the_drift_pulls_back(s, h, mean, spread):
+    model = il.SDE.parse(f"dX = -X*dt + {s}*dW + dN", jumps=il.Jumps(0.5, stats.norm(mean, spread)))
+    x = il.simulate(model, np.arange(200) * h, x0=1, dt=1e-3, rng=1).x[0]
+    found = il.loglik(model, x, dt=h, method="particle", rng=1)
+    assert found.standard_error < 1
+    truth = pulled_loglik(x, h, 1, s, 0.5, normal_transform(mean, spread))
+    assert abs(found - truth) < SIGMAS * found.standard_error + 0.5
+
+
+@pytest.mark.parametrize(
+    "law", [stats.laplace(), stats.t(3), stats.gamma(2), stats.cauchy(), stats.poisson(2), stats.geom(0.5)]
+)
+def test_the_noise_is_found_beside_jumps_of_any_law(law):
+    model = il.SDE.parse("dX = s*dW + dN", jumps=il.Jumps(0.5, law))
+    fit = il.fit(model, il.simulate(model, np.arange(300), x0=0, params={"s": 0.3}, rng=1).x[0], dt=1)
+    assert abs(fit.params["s"] - 0.3) < SIGMAS * fit.stderr["s"] < 0.15
+
+
+def test_a_noise_far_below_the_jumps():
+    model = il.models.Kou(0.05, 0.01, 5, 0.3, 5, 3)
+    prices = prices_of(model, np.arange(150) / 252)
+    truth = kou_loglik(prices, 1 / 252, 0.05, 0.01, 5, 0.3, 5, 3, nodes=40_000)
+    assert il.loglik(model, prices, dt=1 / 252) == pytest.approx(truth, abs=0.01)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from itolab.expr import ops
 from itolab.expr.nodes import ONE, ZERO, Node, constant, is_constant, symbol
 from itolab.expr.solve import cholesky, solve_lower
 from itolab.expr.tensor import Tensor
-from itolab.expr.walk import substitute
+from itolab.expr.walk import depends_on, substitute
 from itolab.inference.bessel import frozen, log_scaled_bessel
 from itolab.inference.diffusion import covariance_rate
 from itolab.sde.coefficients import TIME
 from itolab.sde.equation import Equation
 from itolab.sde.jumps import jump_normal
+from itolab.sde.reading import evaluator_of
 from itolab.sde.schemes.exact import mean_growth, slope
 from itolab.sde.schemes.square_root import variance_terms
 
@@ -129,6 +130,13 @@ def square_root(equation: Equation) -> Transition:
 
 
 @functools.lru_cache(maxsize=32)
+def has_plain_jumps(equation: Equation) -> bool:
+    """Whether neither the rates nor the sizes depend on the state."""
+    roots = [root for term in equation.stated.jumps for root in (term.rate, *term.change.parts)]
+    return not depends_on(roots, equation.x.parts())
+
+
+@functools.lru_cache(maxsize=32)
 def jump_diffusion(equation: Equation) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
     """Of a scalar state or its logarithm: the trend, the variance and the jump rates; and the jumps' sizes."""
     ones, jumps = Tensor.full((1,), 1.0), equation.stated.jumps
@@ -141,22 +149,26 @@ def jump_diffusion(equation: Equation) -> tuple[tuple[Node, ...], tuple[Node, ..
 
 @functools.lru_cache(maxsize=32)
 def jump_sizes(equation: Equation) -> tuple[Node, ...]:
-    """The one kind of jump, when its standard normal is 0, 1, -1.7 and 0.4."""
+    """The one kind of jump, when its standard normal is 0 and 1."""
     size = jump_diffusion(equation)[1]
-    return tuple(substitute(size, {jump_normal(0): constant(z)})[0] for z in (0, 1, -1.7, 0.4))
+    return tuple(substitute(size, {jump_normal(0): constant(z)})[0] for z in (0, 1))
 
 
-def are_normal(sizes: Sequence[np.ndarray]) -> bool:
-    middle, *others = map(float, sizes)
-    slopes = (np.array(others) - middle) / [1, -1.7, 0.4]
-    return bool(np.ptp(slopes) <= 1e-9 * (abs(middle) + abs(slopes[0])))
+def has_normal_jumps(equation: Equation, numbers: dict[str, Any]) -> bool:
+    """Whether the size is a straight line in its normal, far into both tails."""
+    roots, z = jump_diffusion(equation)[1], np.array([0, 1, -1.7, 0.4, -3.1, 2.6, -6.2, 6.3])
+    with np.errstate(all="ignore"):
+        sizes = np.ravel(evaluator_of(roots)(numbers | {jump_normal(0).attr: z})[0]) + 0 * z
+        # The logarithm of a factor near zero has few digits, so only those that rounding spares are judged.
+        slopes = ((sizes[1:] - sizes[0]) / z[1:])[~(sizes[1:] < -12) | (np.abs(z[1:]) < 2)]
+        return bool(np.ptp(slopes) <= 1e-9 * (abs(sizes[0]) + abs(slopes[0])))
 
 
 @functools.lru_cache(maxsize=32)
 def poisson_mixture(equation: Equation, terms: int) -> Transition:
     """Merton's law: normal, given that fewer than ``terms`` normal jumps fell in the step."""
     (miss,), ((variance,),), jacobian = _increments(equation)
-    mean, above, *_ = jump_sizes(equation)
+    mean, above = jump_sizes(equation)
     expected, spread = equation.stated.jumps[0].rate * LENGTH, (above - mean) ** 2
     exponents, weights, shares, chance = [], [], [], ONE
     for k in range(terms):

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from itolab.core.errors import FitError
+from itolab.core.errors import AccuracyWarning, FitError, warn
 from itolab.inference.estimation import estimate
 from itolab.inference.extended import ExtendedLikelihood, is_served
 from itolab.inference.likelihood import Starts
 from itolab.inference.openings import drives_the_seen
 from itolab.inference.particles import ParticleLikelihood
-from itolab.inference.result import ROUGH_FILTER, Fit
+from itolab.inference.result import ROUGH_FILTER, ROUGH_NOTE, Fit
 from itolab.inference.studies import with_options
 
 _MORE_PARTICLES = 8
@@ -32,6 +32,28 @@ def filtered_fit(particles: ParticleLikelihood, prior: Any) -> Fit:
         starts = Starts(np.vstack([smooth.optimum.point, particles.starts().points]), smooth.sizes)
     found = _with_enough(particles, prior, starts)
     return smooth if may_stay and found.loglik < smooth.loglik - 2 else found
+
+
+def filtered_value(particles: ParticleLikelihood, point: np.ndarray) -> tuple[float, float]:
+    """The log-likelihood and its error, with more particles if it is rough. A filter that has collapsed refuses."""
+    value, error = particles.averaged(point)
+    if not error <= ROUGH_FILTER and "particles" not in particles.study.options:
+        particles = _with_more(particles)
+        particles.adapt(point)
+        value, error = particles.averaged(point)
+    if not np.isfinite(error):
+        raise ValueError(
+            f"the filter loses track of the data: {particles.explain(point)}. The model makes that very "
+            f"unlikely; check its parameters, or give noise=, or more particles= than {particles.particles:,}"
+        )
+    if error > ROUGH_FILTER:
+        warn(ROUGH_NOTE.format(error), AccuracyWarning)
+    return value, error
+
+
+def _with_more(particles: ParticleLikelihood) -> ParticleLikelihood:
+    study = with_options(particles.study, particles=_MORE_PARTICLES * particles.particles)
+    return ParticleLikelihood(study, particles.diffusion)
 
 
 def _extended(particles: ParticleLikelihood, prior: Any) -> Fit | None:
@@ -57,6 +79,5 @@ def _with_enough(particles: ParticleLikelihood, prior: Any, starts: Starts) -> F
     except FitError:
         if "particles" in study.options:
             raise
-    study = with_options(study, particles=_MORE_PARTICLES * particles.particles)
-    more = ParticleLikelihood(study, particles.diffusion)
+    more = _with_more(particles)
     return Fit(more, *estimate(more, prior, starts), prior)

@@ -15,21 +15,22 @@ from typing import Any, NamedTuple
 from itolab.engine.program import Program, Record
 from itolab.expr import elementary, loops, ops
 from itolab.expr.derivatives import push_forward
-from itolab.expr.nodes import INT, ONE, UNSIZED, ZERO, Node, constant, symbol
+from itolab.expr.nodes import INT, ONE, UNSIZED, ZERO, Node, constant, is_constant, symbol
 from itolab.expr.solve import cholesky, solve_lower
 from itolab.expr.tensor import Tensor
-from itolab.expr.walk import substitute
-from itolab.inference.densities import LOG_ROOT_TWO_PI
+from itolab.expr.walk import depends_on, substitute
+from itolab.inference.densities import LOG_ROOT_TWO_PI, growth
 from itolab.inference.expansions import is_smooth, normals_in, second_order
 from itolab.random.philox import LANE
 from itolab.sde.coefficients import TIME
 from itolab.sde.equation import Equation
 
-QUANTILES = 2**15
+QUANTILES, GUIDED_STEPS = 2**15, 8
 NOW, LENGTH, REST, EAGER, COLUMNS = range(5)
 """Places in a step's numbers. Each column then has its value, whether it is present, and its noise."""
 
 _EAGER_SHARES, _FAR = (0.25, 0.08), 4.0
+_NUDGE, _STRIDE, _MOST_AIMS = 1e-3, 1.5, 12
 _TABLES = ("$particles", "$points", "$numbers", "$quantiles")
 _PARTICLES, _POINTS, _NUMBERS, _QUANTILES = (symbol(name, size=UNSIZED) for name in _TABLES)
 _LATTICE, _SHIFT = symbol("$lattice", INT, UNSIZED), symbol("$shift", INT)
@@ -85,17 +86,72 @@ def coefficients(design: Design) -> tuple[list[Node], list[list[Node]]]:
     return drift, columns
 
 
-def _aimed(normal: Node, low: Sequence[Node], high: Sequence[Node], is_aimed: Node) -> tuple[Node, Node]:
-    """A jump's normal, drawn given the observation as if the scores were linear between those at -1 and 1.
+def _aimed(
+    normal: Node, scores: Callable[[Node], list[Node]], happens: Node, is_aimed: Node
+) -> tuple[Node, Node]:
+    """A jump's normal, drawn around its likeliest value given the observation, which Gauss-Newton steps find.
 
-    They may not be, so half of the draws are left as they are. Also gives the log-weight for that mixture.
+    There may be other peaks, so half of the draws are left as they are. Also gives the log-weight for that mixture.
     """
-    slopes, middle = ([0.5 * (a + side * b) for a, b in zip(low, high, strict=True)] for side in (-1, 1))
-    root = ops.sqrt(1 + _dot(slopes, slopes))
-    mean = _dot(slopes, middle) / (root * root)
+
+    def improve(z: Node, _: Node, left: Node, low: Node, high: Node) -> tuple[Node, ...]:
+        here = scores(z)
+        slopes = [(a - b) * (1 / _NUDGE) for a, b in zip(here, scores(z + _NUDGE), strict=True)]
+        precision = 1 + _dot(slopes, slopes)
+        step = (_dot(slopes, here) - z) / precision
+        low, high = ops.select(step > 0, z, low), ops.select(step > 0, high, z)
+        new, left = z + ops.clip(step, -_STRIDE, _STRIDE), step * step * precision
+        is_within = (low <= new) & (new <= high)
+        is_known = precision < math.inf
+        return (
+            ops.select(is_known, ops.select(is_within, new, 0.5 * (low + high)), ZERO),
+            ops.select(is_known, precision, ONE),
+            left,
+            low,
+            high,
+        )
+
+    start = ZERO, ONE, ops.select(happens, 2.0, 0.0), constant(-8.0), constant(8.0)
+    mean, precision, *_ = loops.while_loop(lambda *state: state[2] > 1, improve, start, cap=_MOST_AIMS)
+    root = ops.sqrt(precision)
     z = ops.select(is_aimed, mean + normal / root, normal)
     own = (z - mean) * root
     return z, -ops.log(0.5 + 0.5 * root * ops.exp(0.5 * (z * z - own * own)))
+
+
+def _carried(design: Design, jump: list[Node], h: Node, normals: _Normals) -> list[Node]:
+    """What the drift has made of a jump by the end of the step, in which it fell at a uniform time."""
+    s, drift = design.equation.x.scalars(), coefficients(design)[0]
+    moved = [own for own, part in zip(s, jump, strict=True) if not is_constant(part, 0)]
+    if not depends_on(drift, moved):
+        return jump
+
+    def pulls(gaps: list[Node]) -> list[Node]:
+        there = substitute(drift, {own: own + gap for own, gap in zip(s, gaps, strict=True)})
+        return [new - old for new, old in zip(there, drift, strict=True)]
+
+    left, first = h * elementary.ndtr(normals()), pulls(jump)
+    ahead = pulls([gap + pull * (1e-3 * left) for gap, pull in zip(jump, first, strict=True)])
+    # Where a far jump meets a steep drift, the pull is taken to die away exponentially.
+    bends = [(new - old) * 1e3 for new, old in zip(ahead, first, strict=True)]
+    fade = ops.minimum(_dot(bends, first) / (_dot(first, first) + 1e-300), 0)
+    share = growth(fade)
+    return [
+        gap + left * (share * pull + 0.5 * (bend - fade * pull))
+        for gap, pull, bend in zip(jump, first, bends, strict=True)
+    ]
+
+
+def _flowed(state: list[Node], s: Sequence[Node], drift: Sequence[Node], h: Node, rest: Node) -> list[Node]:
+    """Where the steps that follow this one would take a state, with no noise."""
+
+    def step(gone: Node, *now: Node) -> list[Node]:
+        rates = substitute(drift, dict(zip(s, now, strict=True)) | {TIME: TIME + gone})
+        return [gone + h, *(own + ops.times(f, h) for own, f in zip(now, rates, strict=True))]
+
+    return list(
+        loops.while_loop(lambda gone, *_: gone < rest + 0.5 * h, step, [h, *state], cap=GUIDED_STEPS)[1:]
+    )
 
 
 def _jumps(
@@ -121,20 +177,23 @@ def _jumps(
         ratio = ops.select(happen[0], one / tried[0], none / (1 - tried[0] - tried[1]))
         weight += ops.log(ops.select(happen[1], two / tried[1], ratio))
 
-        def move(draws: dict[Node, Node], term: Any = term) -> list[Node]:
-            change = term.change.substituted(equation.x.matching(x) | draws).parts
-            return [ops.log1p(c / x.at(k)) if design.logs[k] else c for k, c in enumerate(change)]
-
-        used = normals_in(term)
+        used, change = normals_in(term), term.change.substituted(equation.x.matching(x)).parts
+        held = [ops.log1p(c / x.at(k)) if design.logs[k] else c for k, c in enumerate(change)]
         for is_first, happens in (False, happen[1]), (True, happen[0]):
             draws = {node: normals() for node in used}
+            after = [old + new for old, new in zip(moves, _carried(design, held, h, normals), strict=True)]
             if is_first and used:
-                ends = [move(draws | {used[0]: constant(end)}) for end in (-1.0, 1.0)]
-                low, high = (scores([a + b for a, b in zip(moves, end, strict=True)]) for end in ends)
+
+                def at(z: Node, after: Any = after, draws: Any = draws, aimed: Node = used[0]) -> list[Node]:
+                    return scores(substitute(after, draws | {aimed: z}))
+
                 is_aimed = (uniform < tried[1] / 2) | (uniform > tried[1] + tried[0] / 2)
-                draws[used[0]], ratio = _aimed(draws[used[0]], low, high, is_aimed)
+                draws[used[0]], ratio = _aimed(draws[used[0]], at, happens, is_aimed)
                 weight += ops.select(happens, ratio, 0)
-            moves = [old + ops.select(happens, new, 0) for old, new in zip(moves, move(draws), strict=True)]
+            moves = [
+                ops.select(happens, new, old)
+                for old, new in zip(moves, substitute(after, draws), strict=True)
+            ]
     return moves, weight
 
 
@@ -181,8 +240,6 @@ def step_program(design: Design, is_last: bool) -> tuple[Program, int]:
     drift, *columns = (substitute(part, middle) for part in (drift, *columns))
 
     w = [normals() for _ in columns][::-1]
-    ahead = [own + ops.times(f, h + rest) for own, f in zip(s, drift, strict=True)]
-    calm = [present[c] * (y[c] - _dot(design.seen[c], ahead)) for c in channels]
     seen = [[ops.times(_dot(design.seen[c], column), present[c]) for column in columns] for c in channels]
 
     def factor(time: Node) -> list[list[Node]]:
@@ -197,7 +254,12 @@ def step_program(design: Design, is_last: bool) -> tuple[Program, int]:
     before, root = factor(h + rest), ops.sqrt(h)
 
     def missed(jumps: Sequence[Node]) -> list[Node]:
-        return [calm[c] - ops.times(_dot(design.seen[c], jumps), present[c]) for c in channels]
+        # A jump takes the state far from rest, where a drift that stayed as it is would miss by many noises.
+        follows = bool(equation.stated.jumps) and not is_last
+        time = h if follows else h + rest
+        ahead = [own + ops.times(f, time) + jump for own, f, jump in zip(s, drift, jumps, strict=True)]
+        ahead = _flowed(ahead, s, drift, h, rest * ops.minimum(ops.total(present), 1)) if follows else ahead
+        return [present[c] * (y[c] - _dot(design.seen[c], ahead)) for c in channels]
 
     jumps, weight = _jumps(design, h, eager, normals, lambda jumps: solve_lower(before, missed(jumps)))
     mean = [own + ops.times(f, h) + jump for own, f, jump in zip(s, drift, jumps, strict=True)]

@@ -34,36 +34,55 @@ class _Profiles:
         value, _, curvature = survey(self.objective, u, self.widths)
         self.peak = Peak(u, value, curvature, True)
 
-    def freedom(self, number: int) -> float:
-        """Of the Student's law whose shape the profile has within two standard errors."""
+    def shape(self, number: int) -> tuple[float, float]:
+        """Within two standard errors: the freedom of a Student's law like it, and the power that evens it out."""
         point, unknowns, peak = self.optimum.point, self.objective.unknowns, self.peak
         room = min(point[number] - unknowns.lower[number], unknowns.upper[number] - point[number])
-        stride, falls = min(self.optimum.stderr[number], room / 3) * np.eye(len(point))[number], np.zeros(2)
+        stride, sides = (
+            min(self.optimum.stderr[number], room / 3) * np.eye(len(point))[number],
+            np.zeros((2, 2)),
+        )
         for side in -1, 1:
             found = peak
             for k in range(2):
                 at = self.objective.chart.coordinates(point + side * (k + 1) * stride)[number]
                 found = climb_holding(self.objective, found.u, peak.curvature, number, at, 1e-4)
-                falls[k] += peak.value - found.value
+                sides[k, int(side > 0)] = peak.value - found.value
+        falls, power = sides.sum(axis=1), 1.0
+        if (
+            np.isinf(unknowns.upper[number])
+            and np.isfinite(room)
+            and 0.01 < sides[0].min() <= falls[0] < math.inf
+        ):
+            power = np.clip(1 + np.log(sides[0, 1] / sides[0, 0]) * room / (2 * stride[number]), -1, 1)
         if not 0.05 < falls[0] < falls[1] < 4 * falls[0]:
-            return _FREEDOMS[-1]
+            return _FREEDOMS[-1], power
         squares = np.expm1(falls[0] / _FREEDOMS)
-        return float(np.interp(falls[1], _FREEDOMS * np.log1p(4 * squares), _FREEDOMS))
+        return float(np.interp(falls[1], _FREEDOMS * np.log1p(4 * squares), _FREEDOMS)), power
 
 
 def wald(objective: Objective, optimum: Optimum, z: float, numbers: Iterable[int]) -> np.ndarray:
-    """With Student's quantile, since a level's error is no better known than the rate that pulls towards it."""
-    unknowns, likelihood, reach = objective.unknowns, objective.likelihood, z * optimum.stderr
-    if not (likelihood.is_rough or likelihood.expects_bounds or likelihood.method == "girsanov"):
-        from scipy.special import ndtr, stdtrit
+    """With Student's quantile, since a level's error is no better known than the rate that pulls towards it.
 
+    A scale's error grows with the scale, so its interval is even in a power of it, as Box and Cox's is.
+    """
+    unknowns, likelihood, sides = objective.unknowns, objective.likelihood, np.array([-1, 1])
+    ends = optimum.point[:, None] + z * optimum.stderr[:, None] * sides
+    if not (likelihood.is_rough or likelihood.expects_bounds or likelihood.method == "girsanov"):
+        from scipy.special import inv_boxcox, ndtr, stdtrit
+
+        # Each other parameter takes up one observation's share of the scatter.
+        lost = math.sqrt(likelihood.count / max(likelihood.count - likelihood.freedom + 1, 1))
         with np.errstate(all="ignore"):
             profiles = _Profiles(objective, optimum)
-            for k in (k for k in numbers if 0 < reach[k] < math.inf):
-                reach[k] *= -stdtrit(profiles.freedom(k), ndtr(-z)) / z
-    return np.column_stack(
-        [np.maximum(optimum.point - reach, unknowns.lower), np.minimum(optimum.point + reach, unknowns.upper)]
-    )
+            for k in (k for k in numbers if 0 < optimum.stderr[k] < math.inf):
+                (freedom, power), size = profiles.shape(k), optimum.point[k] - unknowns.lower[k]
+                reach = -stdtrit(freedom, ndtr(-z)) * max(lost, 1) * optimum.stderr[k] * sides
+                if power < 1:
+                    ratios = inv_boxcox(reach / size, power)
+                    reach = size * (np.where(np.isnan(ratios), [0, np.inf], ratios) - 1)
+                ends[k] = optimum.point[k] + reach
+    return ends.clip(unknowns.lower[:, None], unknowns.upper[:, None])
 
 
 def with_faint_noise(ends: np.ndarray, unknowns: Unknowns, optimum: Optimum, z: float) -> np.ndarray:

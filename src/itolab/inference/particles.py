@@ -34,7 +34,10 @@ from itolab.sde.structure import Rows
 _SUBSTEP = 0.125
 """The longest step, times the model's rate."""
 
-_GUIDED_STEPS, _MOST_STEPS = 8, 400
+_COLLAPSED = 2.5
+"""Filters whose terms for one value scatter by more have each left it to a stray particle."""
+
+_MOST_STEPS = 400
 _REPLICATES, _WORTH_A_THREAD = 8, 1500
 
 
@@ -94,7 +97,7 @@ class _Swarm:
         count = min(max(1, math.ceil((end - start) / self.substep - 1e-6)), _MOST_STEPS)
         length, self.numbers[guided.EAGER], self.columns[:] = (end - start) / count, (not blind) / count, 0
         for left in range(count - 1, 0, -1):
-            if left < _GUIDED_STEPS and not blind:
+            if left < guided.GUIDED_STEPS and not blind:
                 self.columns[:] = column
             self.step(end - (left + 1) * length, length, left * length, left, is_last=False)
             self.rows[:] = self.moved
@@ -109,6 +112,7 @@ class ParticleLikelihood(Likelihood):
 
     method, is_simulated, is_rough = "particle", True, True
     forecast_points, substep_share = 40, 1.0
+    _lost = np.zeros(0, int)
 
     def __init__(self, study: Study, diffusion: Diffusion) -> None:
         self.study, self.diffusion = study, diffusion
@@ -352,19 +356,28 @@ class ParticleLikelihood(Likelihood):
         return self._split(points, seed).sum(axis=0)
 
     def averaged(self, point: np.ndarray) -> tuple[float, float]:
-        """The log of the mean of independent estimates, and its standard error."""
-        values = np.array(
-            [self.fresh_values(point[None], derive_key(self.seed, 1 + k))[0] for k in range(_REPLICATES)]
+        """The log of the mean of independent estimates, and its error, which is infinite if they collapsed."""
+        terms = np.hstack(
+            [self._split(point[None], derive_key(self.seed, 1 + k)) for k in range(_REPLICATES)]
         )
-        if not np.isfinite(top := values.max()):
+        self._lost = np.flatnonzero(~(terms.std(axis=1, ddof=1) < _COLLAPSED))
+        if not np.isfinite(terms).all():
             return -math.inf, math.inf
-        spread = values.std(ddof=1) if np.isfinite(values).all() else math.inf
-        error = min(math.sqrt(math.expm1(min(spread**2, 50)) / _REPLICATES), spread)
-        return float(top + math.log(np.exp(values - top).mean())), error
+        # Exact values of the whole state make each step a problem of its own, with its own mean.
+        is_split = self.design.noise is None and self.diffusion.is_whole and not self.sample.has_holes
+        terms = terms if is_split else terms.sum(axis=0, keepdims=True)
+        top, spread = terms.max(axis=1), terms.std(axis=1, ddof=1)
+        errors = np.minimum(np.sqrt(np.expm1(np.minimum(spread**2, 50)) / _REPLICATES), spread)
+        # The mean of a few widely scattered estimates is nearly always too low.
+        bias = (0.5 * errors @ errors if is_split else 0) + np.maximum(spread * (spread / 2 - 1.4), 0).sum()
+        value = float((top + np.log(np.exp(terms - top[:, None]).mean(axis=1))).sum())
+        return value, math.inf if len(self._lost) else math.sqrt(errors @ errors + bias**2)
 
     def explain(self, point: np.ndarray) -> str:
         rows = np.flatnonzero(~np.isfinite(self.filter(point[None], self.seed)[0][:, 0]))
-        return f"no particle reached {self.sample.listed(rows[:1])}" if len(rows) else ""
+        if len(rows):
+            return f"no particle reached {self.sample.listed(rows[:1])}"
+        return f"too few particles came near {self.sample.listed(self._lost)}" if len(self._lost) else ""
 
     def doubts(self, point: np.ndarray) -> list[str]:
         from itolab.inference.extended import is_served

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from itolab.io.files import FilePath
 
 _MOST_LINES = 24
-ROUGH_FILTER = 1.0
+ROUGH_FILTER, ROUGH_NOTE = 1.0, "the filter's log-likelihood is rough (± {:.2g}); give more particles="
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,9 +125,7 @@ class Fit(Summarised):
                 f"the data as well; hold {'one' if several else 'it'} with {self._holder}, or simplify the model"
             )
         if self.loglik_error > ROUGH_FILTER:
-            notes.append(
-                f"the filter's log-likelihood is rough (± {self.loglik_error:.2g}); give more particles="
-            )
+            notes.append(ROUGH_NOTE.format(self.loglik_error))
         return notes + self.likelihood.doubts(point)
 
     @cached_property

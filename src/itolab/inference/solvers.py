@@ -261,7 +261,9 @@ def evaluated(likelihood: Any, gradient: bool = False) -> LogLikelihood:
         if likelihood.is_simulated:
             if gradient:
                 raise ValueError("a particle filter has no gradient; leave gradient out")
-            value, facts["standard_error"] = likelihood.averaged(point)
+            from itolab.inference.filtered import filtered_value
+
+            value, facts["standard_error"] = filtered_value(likelihood, point)
         elif gradient:
             (value,), (slopes,) = likelihood(point[None])
             facts["gradient"] = likelihood.unknowns.named(slopes * signs)

@@ -94,8 +94,9 @@ def climb_surface(objective: Any, u: np.ndarray) -> Optimum:
     value, error = likelihood.averaged(point)
     if not error < _HOPELESS:
         raise FitError(
-            f"the filter loses track of the data near {objective.describe(u)}, where its log-likelihood is "
-            f"uncertain by {error:.2g}; give more particles=, other starting values, or noise='fit'"
+            f"the filter loses track of the data near {objective.describe(u)}, where "
+            f"{likelihood.explain(point) or f'its log-likelihood is uncertain by {error:.2g}'}; "
+            "give more particles=, other starting values, or noise='fit'"
         )
     for round_ in range(2 * (error > _NOISY)):
         information = _shared(terms, u, information, _MOST_ROUNDS + 1 + 2 * round_)

@@ -22,6 +22,7 @@ from itolab.inference.sample import Sample, Steps
 from itolab.inference.starts import exact_starts, state_steps
 from itolab.inference.sums import DataSum
 from itolab.sde.coefficients import TIME
+from itolab.sde.equation import Equation
 from itolab.sde.jumps import jump_normal
 from itolab.sde.reading import evaluator_of
 
@@ -46,11 +47,12 @@ def exact_law(diffusion: Diffusion) -> str | None:
         return "lognormal" if structure.geometric and is_quick else None
     if equation.stated.jumps:
         is_mixture = structure.commuting_jumps and diffusion.size == len(equation.stated.jumps) == 1
-        if is_mixture and densities.are_normal(
-            evaluator_of(densities.jump_sizes(equation))(diffusion.numbers)
-        ):
-            return "Poisson mixture"
-        return None
+        is_mixture = is_mixture and _has_one_draw(equation)
+        return (
+            "Poisson mixture"
+            if is_mixture and densities.has_normal_jumps(equation, diffusion.numbers)
+            else None
+        )
     if structure.geometric:
         return "lognormal"
     if structure.linear and (diffusion.size == 1 or structure.uncoupled or structure.constant_drift):
@@ -67,14 +69,19 @@ def usual_lengths(h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def has_transform(diffusion: Diffusion) -> bool:
     """Whether a step's law is best found from its Fourier transform, which takes one for each length."""
     structure, equation = diffusion.structure, diffusion.equation
-    if not (equation.stated.jumps and structure.time_homogeneous and structure.commuting_jumps):
+    if not (equation.stated.jumps and structure.time_homogeneous and diffusion.size == 1):
         return False
-    if diffusion.size > 1 or not densities.has_own_noises(equation):
-        return False
-    draws = {
-        node for node in symbols_in(densities.jump_diffusion(equation)[1]) if node.attr.startswith("$jump")
-    }
-    return draws <= {jump_normal(0)} and len(usual_lengths(diffusion.sample.steps.h)[0]) <= _MOST_LENGTHS
+    return (
+        (structure.commuting_jumps or (structure.linear and densities.has_plain_jumps(equation)))
+        and densities.has_own_noises(equation)
+        and _has_one_draw(equation)
+        and len(usual_lengths(diffusion.sample.steps.h)[0]) <= _MOST_LENGTHS
+    )
+
+
+def _has_one_draw(equation: Equation) -> bool:
+    used = symbols_in(densities.jump_diffusion(equation)[1])
+    return {node for node in used if node.attr.startswith("$jump")} <= {jump_normal(0)}
 
 
 class Transitions(Likelihood):
