@@ -127,6 +127,10 @@ def read_barriers(
 
 def _check_side(problem: Problem, start: Start, label: str, k: int, side: int, level: float) -> None:
     name, x0 = problem.states[k], problem.start[0, k]
+    if not start.is_point:
+        bounds = (-math.inf, level) if side else (level, math.inf)
+        hint = " (a start must lie on one side of its target)" * (label == "target")
+        start.check_within(k, name, *bounds, f"the barriers{hint}")
     if x0 == level:
         raise ValueError(f"{name} starts on its barrier, {label} = {level:g}, so the passage takes no time")
     if (x0 > level) == side:
@@ -134,8 +138,6 @@ def _check_side(problem: Problem, start: Start, label: str, k: int, side: int, l
             f"{label} = {level:g} is on the wrong side: it is {'below' if side else 'above'} the start, "
             f"{name} = {x0:g}; give it as {SIDES[1 - side]}= or target="
         )
-    bounds = (-math.inf, level) if side else (level, math.inf)
-    start.check_within(k, name, *bounds, "the barriers")
 
 
 def fenced_field(problem: Problem, start: Start, barriers: Barriers, horizon: float) -> Field:

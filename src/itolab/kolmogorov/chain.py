@@ -202,7 +202,7 @@ class Chain:
             values = [self._on_nodes(field.value(term.rate, t, self.points), len(t)) for term in terms]
             rates = np.maximum(np.stack(np.broadcast_arrays(*values), axis=1)[..., 0], 0)
             for side, kind in enumerate(self.kinds[0]):
-                rates[..., -side] *= kind > RESET
+                rates[..., -side] *= kind > RESET or kind == EXIT
             leaps, kill = (
                 Leaps(rates, self._landings),
                 rates.sum(axis=1)[..., None] + (0 if kill is None else kill),

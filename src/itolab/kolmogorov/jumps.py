@@ -7,7 +7,7 @@ import numpy as np
 from itolab.expr.nodes import Node
 from itolab.expr.walk import depends_on
 from itolab.kolmogorov.axes import UnsupportedError
-from itolab.kolmogorov.ends import PERIODIC, REFLECT
+from itolab.kolmogorov.ends import PERIODIC
 from itolab.kolmogorov.evaluation import evaluate, switches
 from itolab.kolmogorov.field import Field
 from itolab.kolmogorov.meshes import Mesh
@@ -56,13 +56,19 @@ def _scores(problem: Problem, change: Node, panels: int) -> tuple[np.ndarray, np
     return z.ravel(), weights / weights.sum()
 
 
+def _stopped(field: Field, t: float, landed: np.ndarray) -> np.ndarray:
+    """In the mesh's coordinate. A jump ends at a wall, or at the edge of the domain."""
+    (axis,) = field.axes
+    return np.clip(field.to_mesh(0, t, np.clip(landed, *axis.levels)), *axis.limits)
+
+
 def mean_push(field: Field, z: np.ndarray) -> np.ndarray:
     """What the jumps add to the drift of the mesh's coordinate."""
     problem, x, total = field.problem, field.to_state(0, 0.0, z)[:, None], 0 * z
     scores, weights = np.polynomial.hermite_e.hermegauss(7)
     for term in problem.equation.confined.jumps:
         landed = x + evaluate(problem, term.change.parts[0], 0.0, [x], {_SCORE.attr: scores}) + 0 * scores
-        moved = np.clip(field.to_mesh(0, 0.0, landed), *field.axes[0].limits) @ (weights / weights.sum()) - z
+        moved = _stopped(field, 0.0, landed) @ (weights / weights.sum()) - z
         total = total + field.value(term.rate, 0.0, [z]) * moved
     return total
 
@@ -80,10 +86,6 @@ def landings(field: Field, mesh: Mesh) -> np.ndarray:
             landed = np.broadcast_to(np.where(np.isnan(landed), here, landed), (len(here), len(scores)))
             if PERIODIC in axis.kinds:
                 landed = lower + (landed - lower) % (upper - lower)
-            if axis.kinds[0] == REFLECT:
-                landed = np.maximum(landed, 2 * lower - landed)
-            if axis.kinds[1] == REFLECT:
-                landed = np.minimum(landed, 2 * upper - landed)
-            for row, points in enumerate(field.to_mesh(0, t, landed), first):
+            for row, points in enumerate(_stopped(field, t, landed), first):
                 result[kind, row] = mesh.spread(points, weights, 4)
     return result

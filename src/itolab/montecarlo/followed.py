@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from itolab.expr import ops
 from itolab.expr.derivatives import gradient, push_forward
-from itolab.expr.nodes import COMPARISONS, FALSE, ONE, ZERO, Node
+from itolab.expr.nodes import COMPARISONS, FALSE, ONE, ZERO, Node, constant
 from itolab.expr.tensor import Tensor
 from itolab.expr.walk import dependents, depends_on, substitute
+from itolab.montecarlo.edges import (
+    OUT_OF_REACH,
+    Edge,
+    any_of,
+    conditioned,
+    edges_of,
+    is_pushed_back,
+    repulsion,
+)
 from itolab.sde.coefficients import TIME
 from itolab.sde.dynamics import Dynamics
 from itolab.sde.equation import with_component
 from itolab.sde.schemes.square_root import QE
 from itolab.sde.state import State
+
+_FLATTEST = 4
 
 
 class Followed:
@@ -23,6 +35,8 @@ class Followed:
         self.dynamics, self.equation = dynamics, dynamics.equation
         equation, x = self.equation, self.equation.x
         self.component = x.parts().index(g) if g in x.parts() else None
+        used = [k for k, part in enumerate(x.parts()) if not part.size and depends_on([g], [part])]
+        self.edges = edges_of(equation, used)
         self.is_log = may_take_log and self._keeps_its_sign()
         self._g = ops.log(g) if self.is_log else g
         at = with_component(x, self.component or 0, ONE) if self.is_log else x
@@ -52,7 +66,8 @@ class Followed:
 
     def _keeps_its_sign(self) -> bool:
         structure, scheme = self.equation.structure, self.dynamics.scheme
-        if self.component is None or self.equation.stated.jumps:
+        has_wall = any(edge.number is not None for edge in self.edges)
+        if self.component is None or self.equation.stated.jumps or has_wall:
             return False
         if scheme is QE and structure.heston:
             return structure.heston.price == self.component and not structure.heston.is_log
@@ -62,7 +77,85 @@ class Followed:
         return substitute(nodes, {TIME: t, **self.equation.x.matching(self.dynamics.visible(state))})
 
     def value(self, t: Node, state: State) -> Node:
-        return self._at([self._g], t, state)[0]
+        x = self.dynamics.visible(state)
+        for edge in self.edges:
+            if edge.number is None and not self.dynamics.scheme.is_exact:
+                # A step may overshoot an edge that the process never meets. A jump or a start lies just on it.
+                is_on = ops.equal(state.x.at(edge.component), edge.level)
+                x = edge.cut(x, ops.select(is_on, edge.level, self._limit(edge, t, x)))
+        return self._of(t, x)
+
+    def _of(self, t: Node, x: Tensor) -> Node:
+        return substitute([self._g], {TIME: t, **self.equation.x.matching(x)})[0]
+
+    def _limit(self, edge: Edge, t: Node, x: Tensor) -> Node:
+        return ops.select(repulsion(self.equation, edge, t, x) >= OUT_OF_REACH, edge.inside, edge.level)
+
+    def exponential_at_edges(
+        self, exponential: Node, side: int, ends: tuple[Node, Node], variance: Node, stages: Sequence[State]
+    ) -> Node:
+        """That of a component's bridge between two heights, given what its edges did."""
+        for edge in self.edges if self.component is not None and not self.is_log else ():
+            is_missed, reflects = edge.is_missed(stages), is_pushed_back(self.equation, edge)
+            if edge.side == side:
+                gaps = (side * edge.level - ends[0]) * (side * edge.level - ends[1])
+                exponential = conditioned(exponential, gaps, variance, is_missed, reflects)
+        return exponential
+
+    def confined(self, top: Node, side: int, t: Node, stages: Sequence[State]) -> Node:
+        """The height of a bridge, which passes no edge, and no wall that the model says it missed."""
+        x = self.dynamics.visible(stages[1])
+        limits = [
+            self._limit(edge, t, x)
+            if edge.number is None
+            else ops.select(edge.is_missed(stages), edge.inside, edge.level)
+            for edge in self.edges
+        ]
+        if self.component is not None or not self.edges:
+            for edge, limit in zip(self.edges, limits, strict=True):
+                top = ops.minimum(top, side * self.height(limit)) if edge.side == side else top
+            return top
+        # The likeliest state at which g is so high, were g straight. One that flattens must go further.
+        rate, rise = self.rate(t, stages[1]), side * top - self.value(t, stages[1])
+        move = (
+            self.equation.loadings(t, x) @ self.response(t, stages[1]) * ops.select(rate > 0, rise / rate, 0)
+        )
+        (is_cut, near), (may_be_cut, far) = (
+            self._height_within(limits, side, t, x, x + move * stretch) for stretch in (1, _FLATTEST)
+        )
+        top = ops.select(is_cut & (near < top), near, top)
+        return ops.select(may_be_cut & (near <= far) & (far < top), far, top)
+
+    def _height_within(
+        self, limits: Sequence[Node], side: int, t: Node, x: Tensor, peak: Tensor
+    ) -> tuple[Node, Node]:
+        """Whether an edge stops the move from ``x`` to ``peak``, and the height where it ends."""
+        inside = peak
+        for edge, limit in zip(self.edges, limits, strict=True):
+            # A gap of one rounding error would be lost within g.
+            margin = ops.select(ops.equal(limit, edge.level), 0, (x.at(edge.component) - limit) * 1e-6)
+            inside = edge.cut(inside, limit + margin)
+        height = side * self._of(t, inside)
+        if any(edge.action == "periodic" for edge in self.edges):
+            height = ops.maximum(height, side * self._of(t, self.equation.wrap(peak)))
+        return any_of([edge.side * (peak.at(edge.component) - edge.level) > 0 for edge in self.edges]), height
+
+    def at_walls(self, side: int, stages: Sequence[State]) -> Node | None:
+        """The highest value that the step took at a wall, or just after it; -inf if it met none."""
+        walls, heights = [edge for edge in self.edges if edge.number is not None], constant(-math.inf)
+        for edge in walls:
+            x, k = self.dynamics.visible(stages[1]), edge.component
+            if edge.action == "absorb":
+                x = self.dynamics.visible(stages[-1])
+            levels = [edge.level]
+            if edge.action == "periodic":
+                levels = [other.level for other in walls if other.component == k]
+            elif edge.action == "reset":
+                levels.append(self.equation.walls[edge.number or 0].target)
+            for level in levels:
+                height = side * self._of(stages[-1].memory["event_time"], with_component(x, k, level))
+                heights = ops.select(edge.is_met(stages), ops.maximum(heights, height), heights)
+        return heights if walls else None
 
     def on_chord(self, t: Node, h: Node, before: State, after: State, share: Node) -> Node:
         x, y = self.dynamics.visible(before), self.dynamics.visible(after)

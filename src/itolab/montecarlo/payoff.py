@@ -31,7 +31,7 @@ class Watch(NamedTuple):
 
     ``kind`` is "integral", "average", "extreme" or "hit"; ``side`` is +1 for upwards and -1 for downwards.
     ``dates`` numbers its set of dates, if it has one. If the payoff asks only whether ``g`` has reached one
-    level, ``threshold`` is that level.
+    level, ``threshold`` is that level. A hit's side is the start's doing, unless it ``has_direction``.
     """
 
     value: Node
@@ -41,6 +41,7 @@ class Watch(NamedTuple):
     level: Node | None = None
     dates: int | None = None
     threshold: Node | None = None
+    has_direction: bool = True
 
 
 class Question(NamedTuple):
@@ -270,7 +271,8 @@ class Payoff:
         if not {TIME, *self.x.parts()}.isdisjoint(symbols_in([level])):
             raise ValueError("level must not depend on the time or the state; subtract that part in g")
         inputs = {**self.values, **state_inputs(self._start), TIME.attr: self._span[0], LANE.attr: 0}
-        return Watch(value, "hit", g, tracker.side(evaluator_of((level - g,))(inputs)[0]), level, dates)
+        side = tracker.side(evaluator_of((level - g,))(inputs)[0])
+        return Watch(value, "hit", g, side, level, dates, has_direction=tracker.direction is not None)
 
     def _dates(self, name: str, dates: np.ndarray) -> int:
         (first, last), slack = self._span, self._slack

@@ -140,9 +140,11 @@ class SdeSource(Source):
             if is_slow and restrictions(problem.equation.stated).has_rough_noise
             else self._scheme.weak_order
         )
-        self.order = min(
-            order, watchers_of(self._design(True)).order, 1 if problem.equation.walls else math.inf
-        )
+        watchers = watchers_of(self._design(True))
+        self.order = min(order, watchers.order, 1 if problem.equation.walls else math.inf)
+        if orders := watchers.orders_at_edges():
+            at_start = problem.evaluate(orders, problem.span[0], problem.start[:1], **self.payoff.values)
+            self.order = min(self.order, float(at_start.min()))
         if dt is None and panels is None and self.order < math.inf:
             knots = time_knots(problem)
             panels = knots, -(-_FEWEST_STEPS // (len(knots) - 1))

@@ -11,13 +11,15 @@ from itolab.expr.nodes import FALSE, FLOAT, ZERO, Node, constant
 from itolab.expr.tensor import Tensor
 from itolab.expr.walk import substitute
 from itolab.montecarlo.crests import at_kink, first_crest, next_crest
+from itolab.montecarlo.edges import OUT_OF_REACH, repulsion
 from itolab.montecarlo.followed import Followed
 from itolab.montecarlo.jump_bridges import across_jumps
 from itolab.montecarlo.payoff import Watch
 from itolab.sde import streams
 from itolab.sde.coefficients import TIME
 from itolab.sde.dynamics import Dynamics
-from itolab.sde.increments import Increments, bridge_maximum
+from itolab.sde.equation import Equation, with_component
+from itolab.sde.increments import Increments, Projection, bridge_maximum
 from itolab.sde.schemes.exact import CONSTANT, GEOMETRIC
 from itolab.sde.state import State
 from itolab.sde.walls import hitting_fraction
@@ -39,6 +41,23 @@ def _prefixed(prefix: str, memory: Memory) -> Memory:
     return {prefix + key: value for key, value in memory.items()}
 
 
+def _along(response: Tensor) -> Projection:
+    return lambda dW: (response @ dW).at()
+
+
+def _either_way(watch: Watch, equation: Equation) -> Watch:
+    """With side 0, if it waits for a periodic component to arrive at a level from any direction."""
+    periodic = {equation.x.at(wall.component) for wall in equation.walls if wall.action == "periodic"}
+    if watch.has_direction or watch.dates is not None or watch.g not in periodic:
+        return watch
+    if equation.stated.jumps:
+        raise ValueError(
+            "a jump of a periodic state can pass a level either way round, so HittingTime needs "
+            "direction='up' or 'down', for the first time at or beyond the level"
+        )
+    return watch._replace(side=0)
+
+
 class Watchers:
     """All the watches of one path. Their memory is by name, beside the model's own.
 
@@ -49,6 +68,8 @@ class Watchers:
     def __init__(
         self, watches: Sequence[Watch], dynamics: Dynamics, *, is_positive: bool, is_brownian: bool
     ) -> None:
+        equation = dynamics.equation
+        watches = [_either_way(watch, equation) for watch in watches]
         self.watches, self.dynamics = watches, dynamics
         continuous = [watch for watch in watches if watch.dates is None]
         self.bridges = list(dict.fromkeys((w.g, w.side) for w in continuous if w.kind in ("extreme", "hit")))
@@ -64,6 +85,9 @@ class Watchers:
         # No bridge follows a g that has steps.
         orders = [1 / (1 + each.may_step) for each in self._extremes]
         self.order = min([math.inf, *orders, *(2 / (1 + each.may_step) for each in self._integrands)])
+        has_own_noises = len(equation.stated.diffusion.shape) == 1 and equation.mixing is None
+        are_apart = has_own_noises and all(each.component is not None for each in self._extremes)
+        self._rise_together = is_brownian and len({g for g, _ in self.bridges}) > 1 and not are_apart
         self.follows_jumps = False
         if (
             is_brownian
@@ -78,6 +102,21 @@ class Watchers:
                 self.order = math.inf
                 if watch.threshold is not None and not dynamics.equation.domain:
                     self.barrier, self.bridges, self._extremes, self._hits = (watch, followed), [], [], []
+
+    def orders_at_edges(self) -> list[Node]:
+        """At a state, those of the chances of arriving at the domain's edges, which a drift may all but prevent."""
+        equation, orders = self.dynamics.equation, []
+        for watch in self.watches:
+            level = watch.level if watch.kind == "hit" else watch.threshold
+            if watch.dates is not None or level is None or self.barrier:
+                continue
+            for edge in self._bridge_of(watch)[1].edges:
+                if edge.number is None:
+                    at_edge = equation.x.matching(with_component(equation.x, edge.component, edge.level))
+                    power = repulsion(equation, edge, TIME, equation.x)
+                    is_slow = ops.equal(substitute([watch.g], at_edge)[0], level) & (power < OUT_OF_REACH)
+                    orders.append(ops.select(is_slow, ops.maximum(1 - power, 0.02), math.inf))
+        return orders
 
     def _bridge_of(self, watch: Watch) -> tuple[int, Followed]:
         number = self.bridges.index((watch.g, watch.side))
@@ -105,6 +144,7 @@ class Watchers:
                 memory |= _prefixed(f"crest{k}.", first_crest(memory[f"top{k}"]))
         for watch in self._hits:
             is_there = memory[f"top{self._bridge_of(watch)[0]}"] >= self._height(watch)
+            is_there = is_there if watch.side else FALSE
             memory[watch.value.attr] = ops.select(is_there, t, _NEVER)
         for watch in self.watches:
             if watch.dates is not None:
@@ -147,8 +187,8 @@ class Watchers:
             memory[f"integrand{k}"] = value
         if self.follows_jumps:
             return self._cross_jumps(memory, move), memory
-        for k in range(len(self.bridges)):
-            self._cross(memory, k, move)
+        for k, (_, side) in enumerate(self.bridges):
+            (self._cross if side else self._circle)(memory, k, move)
         return move.stages[-1], memory
 
     def _cross_jumps(self, memory: Memory, move: Move) -> State:
@@ -159,7 +199,7 @@ class Watchers:
         state, (top, *times) = across_jumps(
             self.dynamics, move, (followed.component, side, rate), levels, [memory[name] for name in names]
         )
-        memory.update(zip(names, [self._confined(top, followed, side, move)[0], *times], strict=True))
+        memory.update(zip(names, [top, *times], strict=True))
         return state
 
     def _cross(self, memory: Memory, number: int, move: Move) -> None:
@@ -173,9 +213,10 @@ class Watchers:
             early if followed.has_constant_noise else 0.5 * (early + followed.rate(t + w.h, stages[2]))
         ) * w.h
         response = followed.response(t, stages[1]) * side
-        exponential = w.bridge_exponential(
-            stream, constant(0, w.index.kind), lambda dW: (response @ dW).at(), early
-        )
+        source = streams.SPACE_TIME if self._rise_together else stream
+        exponential = w.bridge_exponential(source, constant(0, w.index.kind), _along(response), early)
+        if not (self._rise_together and self.dynamics.equation.walls):  # whose bridges may be these very ones
+            exponential = followed.exponential_at_edges(exponential, side, (start, end), variance, stages)
         top = bridged = start + bridge_maximum(end - start, variance, exponential)
         if followed.may_turn:
             name = f"crest{number}."
@@ -186,10 +227,12 @@ class Watchers:
         if followed.may_kink:
             corner = at_kink(lambda share: side * followed.on_chord(t, w.h, *stages[1:3], share), start, end)
             top = ops.maximum(top, corner)
-        top, wall_time = self._confined(top, followed, side, move)
-        memory[f"top{number}"] = ops.maximum(
-            memory[f"top{number}"], top if last is end else ops.maximum(top, last)
-        )
+        if followed.edges:
+            top = ops.maximum(followed.confined(top, side, t, stages), ops.maximum(start, end))
+        at_wall = followed.at_walls(side, stages)
+        highest = top if last is end else ops.maximum(top, last)
+        highest = highest if at_wall is None else ops.maximum(highest, at_wall)
+        memory[f"top{number}"] = ops.maximum(memory[f"top{number}"], highest)
         memory[f"height{number}"] = last
         for watch in self._hits:
             if (watch.g, watch.side) != (g, side):
@@ -207,36 +250,41 @@ class Watchers:
             if followed.may_turn:
                 # Only a crest met the level. A third is on no later grid, so the levels show how vague that time is.
                 new = ops.select(is_open & (top >= level) & (bridged < level), t + w.h / 3, new)
-            if wall_time is not None:
-                new = ops.select(
-                    is_open & (ops.equal(top, level) | (new > wall_time)),
-                    ops.minimum(wall_time, t + w.h),
-                    new,
-                )
+            if at_wall is not None:
+                wall_time = ops.minimum(stages[-1].memory["event_time"], t + w.h)
+                by_wall = ops.select(at_wall > level, ops.minimum(new, wall_time), wall_time)
+                new = ops.select(is_open & (at_wall >= level), by_wall, new)
             memory[watch.value.attr] = (
                 new if last is end else ops.select(last >= level, ops.minimum(new, t + w.h), new)
             )
 
-    def _confined(self, top: Node, followed: Followed, side: int, move: Move) -> tuple[Node, Node | None]:
-        """A component stays in its domain, and reaches a wall exactly when the model says that it does."""
-        equation, k = self.dynamics.equation, followed.component
-        if k is None or followed.is_log:
-            return top, None
-        if equation.domain:
-            top = ops.minimum(
-                top, side * (equation.domain.upper if side > 0 else equation.domain.lower).thaw().at(k)
-            )
-        before, after = move.stages[0].memory, move.stages[-1].memory
-        for number, wall in enumerate(equation.walls):
-            if (wall.component, wall.side) == (k, side):
-                level = side * wall.level
-                met = (after["events"] > before["events"]) & ops.equal(after["event_wall"], number)
-                # Only a path's first reflection is an event, so after one the bridge decides.
-                is_known = before["events"] < 1 if wall.action in ("reflect", "periodic") else ~FALSE
-                below = ops.select(is_known, level - (abs(level) * 2.0**-50 + 1e-300), level)
-                top = ops.select(met, level, ops.minimum(top, below))
-                return top, ops.select(met, after["event_time"], _NEVER)
-        return top, None
+    def _circle(self, memory: Memory, number: int, move: Move) -> None:
+        """When a periodic component first met each level, by either way round."""
+        followed, (t, w, stages), equation = self._extremes[number], move, self.dynamics.equation
+        lower, upper = (edge.level for edge in followed.edges if edge.action == "periodic")
+        assert followed.component is not None
+        k, x, period = followed.component, stages[1].x, upper - lower
+        start, rise, rate = x.at(k), stages[2].x.at(k) - x.at(k), followed.rate(t, stages[1])
+        # The number of turns is the one that leaves the step nearest to Euler's.
+        guess = equation.drift(t, x).at(k) * w.h + equation.noise(t, x, w.dW).at(k)
+        rise += period * ops.rint(ops.select(stages[1].memory["stopped"], 0, guess - rise) / period)
+        stream = streams.TRACKERS + 3 * number
+        for watch in self._hits:
+            if (watch.g, watch.side) != self.bridges[number]:
+                continue
+            level, old = watch.level, memory[watch.value.attr]
+            assert level is not None
+            ahead = level - start - period * ops.floor((level - start) / period)
+            way = ops.select(ahead * (ahead - rise) <= (period - ahead) * (period - ahead + rise), 1.0, -1.0)
+            gap, response = ops.select(way > 0, ahead, period - ahead), followed.response(t, stages[1]) * way
+            exponential = w.bridge_exponential(stream, constant(0, w.index.kind), _along(response), rate)
+
+            def time(zero: Node, ends: tuple[Node, Node] = (gap, gap - way * rise)) -> list[Node]:
+                return [t + w.h * hitting_fraction(*ends, rate * w.h, stream + 1, w.index, zero)]
+
+            is_met = bridge_maximum(way * rise, rate * w.h, exponential) >= gap
+            is_met &= (old >= math.inf) & (level >= lower) & (level <= upper)
+            (memory[watch.value.attr],) = loops.only_where(is_met, time, [old])
 
     def values(
         self, memory: Memory, elapsed: Node, counts: Sequence[Node], normals: Sequence[Node]

@@ -82,7 +82,8 @@ def jump_after(
         for k in sources:
             fires = waits[k] <= wait
             change = terms[k].change.substituted(at | _normals(k, counts[k], terms[k].change)).thaw()
-            y = elementwise(ops.select, fires, y + change, y)
+            landed = equation.domain.clip(y + change) if equation.domain else y + change
+            y = elementwise(ops.select, fires, landed, y)
             counts[k] = counts[k] + ops.cast(fires, INT)
             clocks[k] = ops.select(fires, _wait(k, counts[k]), clocks[k] - speeds[k] * wait)
         return [*noted, left - wait, *clocks, *counts, *y.parts()]
