@@ -12,6 +12,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.typing import ArrayLike
 
+from itolab.core.blockwise import in_blocks
 from itolab.core.checks import real_array, real_number
 from itolab.core.summary import Summarised
 from itolab.diagnostics.methods import Method
@@ -100,7 +101,9 @@ class Stability(Summarised):
             )
         with np.errstate(all="ignore"):
             if noise.any():
-                values = _mean_square(self.scheme, self.theta, drift.real.ravel(), noise.ravel())
+                values = in_blocks(
+                    functools.partial(_mean_square, self.scheme, self.theta), drift.real, noise
+                )
             else:
                 values = np.square(stability.amplification(self.scheme, drift.ravel(), self.theta))
         # At a pole, an implicit step has no solution.

@@ -84,6 +84,7 @@ class Evaluator:
         self._schedule = self._runnable(nodes, frozenset())
         self._bodies = {node: self._body(node) for node in nodes if node.op == "while"}
         self._functions: Mapping[str, Any] = {}
+        self._splits: dict[tuple[Node, ...], tuple[list[Node], list[Node]]] = {}
 
     def __call__(self, inputs: Mapping[str, Any]) -> list[Any]:
         values = self._run(self._schedule, self._start(self.symbols, inputs))
@@ -92,15 +93,23 @@ class Evaluator:
     def given(self, inputs: Mapping[str, Any]) -> "Evaluator":
         """An evaluator of the remaining symbols, with all that these inputs decide done once."""
         rest = object.__new__(Evaluator)
-        vars(rest).update(vars(self), _functions=inputs)
+        vars(rest).update(vars(self), _functions=inputs, _splits={})
         rest.symbols = [node for node in self.symbols if node.attr not in inputs]
-        open_nodes = dependents(self.roots, rest.symbols)
-        rest._schedule = [node for node in self._schedule if node in open_nodes]
+        decided, rest._schedule = self._split(tuple(rest.symbols))
         rest._known = rest._run(
-            [node for node in self._schedule if node not in open_nodes],
-            self._start([node for node in self.symbols if node.attr in inputs], inputs),
+            decided, self._start([node for node in self.symbols if node.attr in inputs], inputs)
         )
         return rest
+
+    def _split(self, unknown: tuple[Node, ...]) -> tuple[list[Node], list[Node]]:
+        """What can be computed without these symbols, and what cannot."""
+        if unknown not in self._splits:
+            waiting = dependents(self.roots, unknown)
+            self._splits[unknown] = (
+                [node for node in self._schedule if node not in waiting],
+                [node for node in self._schedule if node in waiting],
+            )
+        return self._splits[unknown]
 
     def widest_value(self) -> int:
         """The most numbers that one lane holds in one value, for sizing a batch."""

@@ -270,6 +270,8 @@ def _div(a: Node, b: Node) -> Node | None:
 
 
 def _pow(base: Node, exponent: Node) -> Node | None:
+    if is_constant(base, math.e):
+        return apply("exp", exponent)
     if exponent.op != "const" or not is_simple_exponent(exponent.attr):
         return None
     power = exponent.attr

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import integrate, special, stats
 from scipy.stats import sampling
 
+from itolab.core.blockwise import in_blocks
 from itolab.core.checks import one_of, real_array
 from itolab.core.pickling import Portable
 from itolab.expr.arguments import Arguments
@@ -27,7 +28,6 @@ from itolab.montecarlo.inversion import Inversion, IrregularError
 _TINY, _NEAR, _FAR = 1e-30, 20.0, 200.0
 _NEGLIGIBLE = 1e-13
 _MOST_STRETCHES, _MOST_TURNS = 200, 4096
-_BLOCK = 2**13
 _X = symbol("$x")
 
 
@@ -70,14 +70,6 @@ def from_density(
             "a pole must be at an end of the support"
         ) from None
     return _OwnLaw((law, stretches, inverse, method), a=ends[0], b=ends[1], name="from_density")()
-
-
-def _in_blocks(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-    """Its temporary arrays then stay in the cache."""
-    flat, result = [array.ravel() for array in arrays], np.empty(arrays[0].size)
-    for first in range(0, len(result), _BLOCK):
-        result[first : first + _BLOCK] = function(*(array[first : first + _BLOCK] for array in flat))
-    return result.reshape(arrays[0].shape)
 
 
 @dataclass(eq=False)
@@ -153,7 +145,7 @@ class _Stretched(Portable):
     def survey(self) -> tuple[np.ndarray, np.ndarray]:
         """The ends of each range of ``y`` that holds mass; and edges between which no peak hides."""
         y, x, log_slopes = _search_grid(self.lower, self.upper)
-        logs, middle = _in_blocks(self._inside, x, log_slopes), slice(*y.searchsorted([-2, 2]))
+        logs, middle = in_blocks(self._inside, x, log_slopes), slice(*y.searchsorted([-2, 2]))
         if (is_nan := np.isnan(logs[middle])).any():
             raise ValueError(f"density is NaN at x = {x[middle][is_nan][0]:g}; give its support")
         top = np.fmax.reduce(logs)  # far out, inf times zero stands for zero
@@ -257,10 +249,10 @@ class _OwnLaw(stats.rv_continuous):
         return np.exp(self._logpdf(x))
 
     def _cdf(self, x: np.ndarray) -> Any:
-        return _in_blocks(self._inverse.cdf, np.asarray(self._law.y(x)))
+        return in_blocks(self._inverse.cdf, np.asarray(self._law.y(x)))
 
     def _ppf(self, q: np.ndarray) -> np.ndarray:
-        return _in_blocks(lambda part: self._inverse.quantiles(part).clip(self.a, self.b), np.asarray(q))
+        return in_blocks(lambda part: self._inverse.quantiles(part).clip(self.a, self.b), np.asarray(q))
 
     def _munp(self, n: int, centre: float = 0.0) -> float:
         (y, chances), law, middle = self._inverse.rule(), self._law, float(self._ppf(np.array(0.5)))
