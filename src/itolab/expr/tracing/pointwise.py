@@ -68,6 +68,8 @@ def _power(base: Any, exponent: Any) -> Any:
     """Exponents that are written out, or that need no logarithm, are part of the graph."""
     if type(base) is Scalar and type(exponent) in (int, float) and is_simple_exponent(exponent):
         return Scalar(as_real(base.node) ** exponent)
+    if type(base) is float and base == math.e:
+        return mapped(lambda power: ops.exp(as_real(power)), exponent)
     data = None if is_symbolic(exponent) else as_array(exponent).data
     if data is not None and 0 < data.size <= UNROLLED_SIZE:
         numbers = data.astype(float).ravel().tolist()
