@@ -46,9 +46,10 @@ def test_normal_jumps_at_uneven_times_meet_mertons_series():
     exact, found = (il.loglik(model, prices, t, method=name, gradient=True) for name in ("exact", "fourier"))
     assert found == pytest.approx(exact, abs=1e-3)
     assert found.gradient == pytest.approx(exact.gradient, rel=1e-3, abs=1e-3)
-    exact, found = (
-        il.fit(model, prices, t, method=name, fixed=["jump_std"]) for name in ("exact", "fourier")
-    )
+    with pytest.warns(il.AccuracyWarning, match="only about 10 jumps"):
+        exact, found = (
+            il.fit(model, prices, t, method=name, fixed=["jump_std"]) for name in ("exact", "fourier")
+        )
     assert found.residuals.u == pytest.approx(exact.residuals.u, abs=1e-4)
 
 
@@ -125,3 +126,44 @@ def test_a_noise_far_below_the_jumps():
     prices = prices_of(model, np.arange(150) / 252)
     truth = kou_loglik(prices, 1 / 252, 0.05, 0.01, 5, 0.3, 5, 3, nodes=40_000)
     assert il.loglik(model, prices, dt=1 / 252) == pytest.approx(truth, abs=0.01)
+
+
+def test_jumps_that_end_at_the_edge_of_the_domain():
+    """The last jump lands on zero, and the noncentral chi-square law goes on from there."""
+    model = il.SDE.parse("dX = (1 - X)*dt + 0.3*sqrt(X)*dW + dN", jumps=il.Jumps(1, -5.0))
+    since = np.linspace(1e-4, 0.25, 2000)
+    from_zero = stats.chi2(4 / 0.09, scale=0.09 * -np.expm1(-since) / 4).pdf(0.1)
+    found = il.loglik(model, [1, 0.1], dt=0.25, particles=4096, rng=1)
+    assert found == pytest.approx(np.log(integrate.trapezoid(from_zero * np.exp(-since), since)), abs=0.15)
+
+
+def test_particles_take_over_where_the_domain_cuts_jumps_short():
+    model = il.SDE.parse("dX = (2 - X)*dt + 0.1*dW + dN\nX >= 0", jumps=il.Jumps(1, stats.norm(-2, 1)))
+    found = il.loglik(model, [2, 0.6], dt=0.5, particles=4096, rng=1)
+    assert found == pytest.approx(np.log(il.density(model, 0.5, x0=2).pdf(0.6)), abs=0.1)
+    assert il.loglik(model, [2, 0.6], dt=0.5, rng=1).method == "particle"
+    with pytest.raises(ValueError, match="jumps end at the edge of the domain"):
+        il.loglik(model, [2, 0.6], dt=0.5, method="fourier")
+
+
+def test_percentage_jumps_whose_law_reaches_below_minus_one():
+    model = il.SDE.parse("dS = 0.2*S*dW + S*dN", jumps=il.Jumps(2, stats.laplace(scale=0.08)))
+    found, simulated = (
+        il.loglik(model, [1, 1.01, 0.85], dt=0.05, method=method, rng=1) for method in (None, "particle")
+    )
+    assert found.method == "fourier"
+    assert abs(found - simulated) < SIGMAS * simulated.standard_error < 0.1
+
+
+@pytest.mark.parametrize("end", [0, 1, 6])
+def test_a_discrete_law_keeps_its_chances(end):
+    model, counts = il.SDE.parse("dX = 0.1*dW + dN", jumps=il.Jumps(1, stats.bernoulli(0.3))), np.arange(30)
+    truth = np.log(stats.poisson(0.3).pmf(counts) @ stats.norm(counts, 0.1).pdf(end))
+    assert il.loglik(model, [0, end], dt=1) == pytest.approx(truth, abs=3e-5)
+
+
+def test_few_jumps_are_a_reason_to_doubt_their_law():
+    model = il.SDE.parse("dX = 0.1*dW + dN", jumps=il.Jumps(0.05, "normal", "a + z"))
+    x = il.simulate(model, np.arange(101), x0=0, params={"a": 3}, rng=1).x[0]
+    with pytest.warns(il.AccuracyWarning, match="only about 5 jumps"):
+        il.fit(model, x, dt=1)

@@ -121,6 +121,11 @@ def _tails(atoms: int) -> np.ndarray:
     return normal_cdf(-np.abs(_edges(atoms)))
 
 
+def _with_edges(edges: np.ndarray, tails: np.ndarray, more: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    places = np.searchsorted(edges, more)
+    return np.insert(edges, places, more), np.insert(tails, places, normal_cdf(-np.abs(more)))
+
+
 class _Motion(NamedTuple):
     """The coefficients at a point. The ``trend`` is the drift at the middle of the data."""
 
@@ -204,7 +209,7 @@ class JumpLikelihood(Transitions):
         shortest, longest = self._lengths[[0, -1]]
         noise = math.sqrt(max(variance, 0) * shortest * _growth(2 * pull * shortest))
         widest = np.abs(self._pulled(slice(None), self.steps.h, pull)).max() if pull else self._widest
-        sizes = np.clip(sizes, -8 * widest - 8 * noise, 8 * widest + 8 * noise)
+        sizes = np.clip(np.nan_to_num(sizes, nan=-np.inf), -8 * widest - 8 * noise, 8 * widest + 8 * noise)
         mean, spread = trend + rates @ (sizes @ chances), variance + rates @ (sizes**2 @ chances)
         reach = widest + abs(mean) * longest * _growth(pull * longest) + np.abs(sizes).max()
         reach += 8 * np.sqrt(spread * longest * _growth(2 * pull * longest))
@@ -219,21 +224,27 @@ class JumpLikelihood(Transitions):
         return _Grid(width, *(2 ** math.ceil(math.log2(count)) for count in (cells, atoms)))
 
     def _jump_laws(self, point: np.ndarray, grid: _Grid) -> list[_Law]:
-        """An edge is put at each threshold, so that a law is smooth in the parameters."""
+        """An edge is put at each threshold, so that a law is smooth in the parameters, and at each discrete step."""
         laws = []
         for size, tests in zip(self._sizes, self._tests, strict=True):
-            edges = _edges(grid.atoms)
-            tails = _tails(grid.atoms)
+            edges, tails = _edges(grid.atoms), _tails(grid.atoms)
             for test in tests:
-                roots = self._roots(test, point, edges)
-                places = np.searchsorted(edges, roots)
-                edges, tails = (
-                    np.insert(edges, places, roots),
-                    np.insert(tails, places, normal_cdf(-np.abs(roots))),
-                )
-            (atoms,) = self._at([size], point, (edges[1:] + edges[:-1]) / 2)
+                edges, tails = _with_edges(edges, tails, self._roots(test, point, edges))
+            (atoms,) = self._at([size], point, z := (edges[1:] + edges[:-1]) / 2)
+            if not tests and 0 < len(k := np.flatnonzero(np.abs(np.diff(atoms)) > 0)) < len(z) / 4:
+                edges, tails = _with_edges(edges, tails, self._leaps(size, point, z[k], z[k + 1], atoms[k]))
+                (atoms,) = self._at([size], point, (edges[1:] + edges[:-1]) / 2)
             laws.append(_Law(grid, np.where(np.isnan(atoms), np.inf, atoms), np.abs(np.diff(tails))))
         return laws
+
+    def _leaps(
+        self, size: Node, point: np.ndarray, low: np.ndarray, high: np.ndarray, first: np.ndarray
+    ) -> np.ndarray:
+        """Where the size first leaves its value at each ``low``."""
+        for _ in range(12):
+            stays = self._at([size], point, middle := (low + high) / 2)[0] == first
+            low, high = np.where(stays, middle, low), np.where(stays, high, middle)
+        return (low + high) / 2
 
     def _roots(self, test: Node, point: np.ndarray, z: np.ndarray) -> np.ndarray:
         (values,) = self._at([test], point, z)

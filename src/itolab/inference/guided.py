@@ -154,6 +154,17 @@ def _flowed(state: list[Node], s: Sequence[Node], drift: Sequence[Node], h: Node
     )
 
 
+def _held(design: Design, k: int, x: Node, moved: Node, change: Node) -> Node:
+    """A jump of a state as it is held. It ends at the edge of the domain."""
+    if design.logs[k]:
+        return ops.log1p(change / x)
+    if (domain := design.equation.domain) and not is_constant(change, 0):
+        for end, choose in (domain.lower.parts[k], ops.maximum), (domain.upper.parts[k], ops.minimum):
+            if not (end.op == "const" and math.isinf(end.attr)):
+                change = choose(change, end - x - moved)
+    return change
+
+
 def _jumps(
     design: Design, h: Node, eager: Node, normals: _Normals, scores: Callable[[Sequence[Node]], list[Node]]
 ) -> tuple[list[Node], Node]:
@@ -178,9 +189,9 @@ def _jumps(
         weight += ops.log(ops.select(happen[1], two / tried[1], ratio))
 
         used, change = normals_in(term), term.change.substituted(equation.x.matching(x)).parts
-        held = [ops.log1p(c / x.at(k)) if design.logs[k] else c for k, c in enumerate(change)]
         for is_first, happens in (False, happen[1]), (True, happen[0]):
             draws = {node: normals() for node in used}
+            held = [_held(design, k, x.at(k), moves[k], c) for k, c in enumerate(change)]
             after = [old + new for old, new in zip(moves, _carried(design, held, h, normals), strict=True)]
             if is_first and used:
 

@@ -15,6 +15,7 @@ from itolab.core.summary import Summarised, abridged, aligned, brief, counted
 from itolab.inference import intervals
 from itolab.inference.distributions import half_width
 from itolab.inference.estimation import Objective
+from itolab.inference.jump_counts import scarcity_notes
 from itolab.inference.likelihood import Likelihood, Optimum
 from itolab.random.seeds import Seed, resolve_seed
 
@@ -126,7 +127,7 @@ class Fit(Summarised):
             )
         if self.loglik_error > ROUGH_FILTER:
             notes.append(ROUGH_NOTE.format(self.loglik_error))
-        return notes + self.likelihood.doubts(point)
+        return notes + scarcity_notes(self.likelihood, point) + self.likelihood.doubts(point)
 
     @cached_property
     def objective(self) -> Objective:

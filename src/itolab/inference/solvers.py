@@ -14,16 +14,26 @@ from itolab.core.summary import counted
 from itolab.inference.epoch import spacing, undated
 from itolab.inference.estimation import estimate
 from itolab.inference.faint import widened
+from itolab.inference.jump_counts import are_cut_short
 from itolab.inference.likelihood import Study
 from itolab.inference.reflection import refuse_reflection
 from itolab.inference.result import Fit
-from itolab.inference.studies import likelihood_of, likelihood_to_fit, study_of
+from itolab.inference.studies import likelihood_of, likelihood_to_fit, study_of, with_options
 from itolab.inference.times import are_dates
 from itolab.sde.model import SDE
 
 
-def fitted(study: Study, prior: Any) -> Fit:
+def _by_particles(study: Study) -> Study:
+    if method := study.options.get("method"):
+        raise ValueError(
+            f"jumps end at the edge of the domain, which method={method!r} does not allow for; leave method out"
+        )
+    return with_options(study, method="particle")
+
+
+def fitted(study: Study, given_prior: Any) -> Fit:
     likelihood: Any = likelihood_to_fit(study)
+    prior = given_prior
     if not len(likelihood.unknowns):
         raise ValueError(
             "there is nothing to fit: no parameter is free; for the likelihood alone, use il.loglik"
@@ -43,6 +53,8 @@ def fitted(study: Study, prior: Any) -> Fit:
         result = filtered_fit(likelihood, prior)
     else:
         result = Fit(likelihood, *estimate(likelihood, prior), prior)
+    if are_cut_short(likelihood, result.optimum.point):
+        return fitted(_by_particles(study), given_prior)
     refuse_reflection(likelihood, result.optimum.point)
     if prior is None:
         with np.errstate(all="ignore"):
@@ -255,6 +267,8 @@ def evaluated(likelihood: Any, gradient: bool = False) -> LogLikelihood:
         raise ValueError(
             "too few points: the likelihood is conditional on the first value, so it needs two or more"
         )
+    if are_cut_short(likelihood, point):
+        return evaluated(likelihood_of(_by_particles(likelihood.study)), gradient)
     signs = np.where(likelihood.unknowns.flat(likelihood.given_values()) * point < 0, -1, 1)
     with np.errstate(all="ignore"):
         likelihood.adapt(point)

@@ -125,7 +125,9 @@ def _needs_particles(study: Study, diffusion: Diffusion) -> bool:
         return method in ("particle", "extended")
     if _is_hidden(study, diffusion):
         return not _is_linear(diffusion)
-    return bool(study.model.jumps) and not (exact_law(diffusion) or has_transform(diffusion))
+    may_meet_edge = diffusion.problem.bounds is not None and not diffusion.structure.geometric
+    is_asked = may_meet_edge and "particles" in study.options
+    return bool(study.model.jumps) and (is_asked or not (exact_law(diffusion) or has_transform(diffusion)))
 
 
 def _of_sde(study: Study, diffusion: Diffusion | None = None) -> Likelihood:
