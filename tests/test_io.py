@@ -54,6 +54,7 @@ def test_csv_memory_is_bounded(tmp_path, monkeypatch, shape):
     monkeypatch.setattr(tables, "_NUMBERS_AT_ONCE", 500)
     p = paths_of(walks(*shape))
     assert len(p.t) == shape[1]
+    paths_of(walks(2, 2)).save(tmp_path / "p.csv")  # a first save also imports
     tracemalloc.start()
     p.save(tmp_path / "p.csv")
     peak = tracemalloc.get_traced_memory()[1]

@@ -96,3 +96,17 @@ def test_a_jump_ends_at_the_edge_of_the_domain():
 def test_a_start_on_both_sides_of_its_target_is_refused():
     with pytest.raises(ValueError, match="one side of its target"):
         il.first_passage(BROWNIAN, x0=stats.norm(), target=0)
+
+
+def test_a_jump_over_the_seam_of_a_circle_visits_neither_end():
+    model = il.SDE.parse("dX = 1e-6*dW + dN", jumps=il.Jumps(1, 0.25), boundary=il.Periodic(0, 1))
+    e = il.expect(model, "top", 1, x0=0.85, track={"top": il.Maximum()}, paths=1000, rng=1)
+    assert e.value == pytest.approx(0.85, abs=1e-4)
+
+
+def test_a_path_stops_on_one_wall_only():
+    model = il.SDE.parse("dX = dW1; dY = dW2", boundary=il.Absorb(0))
+    ends = il.simulate(model, [0, 1], x0=[0.3, 0.3], dt=0.1, paths=100_000, rng=1).x[:, -1]
+    assert (ends.max(axis=1) > 0).all()
+    assert_mean(ends == 0, (1 - (2 * stats.norm.cdf(0.3) - 1) ** 2) / 2)
+    assert_mean(ends[:, 0] - ends[:, 1], 0)

@@ -111,7 +111,7 @@ def _kind_at_pole(pole: Pole, action: str, name: str) -> int:
         return ENTRANCE
     if action != "reflect" and pole.is_attainable:
         return _KINDS[action]
-    cause = "can never leave it" if pole.is_attainable else "never reaches it"
+    cause = "can never leave it" if pole.is_attainable else "never reaches it without a jump"
     raise ValueError(
         f"{name} cannot have {action.title()} at {pole.level:g}: its noise dies there, and it {cause}; "
         f"leave that boundary {'or barrier ' * (action == 'absorb')}out"

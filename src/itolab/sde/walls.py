@@ -52,11 +52,16 @@ def meet_walls(equation: Equation, t: Node, before: Tensor, after: State, w: Inc
     """Apply the boundary to a move from ``before``. With no increments, the move is a jump at ``t``."""
     x, y, memory = before, after.x, dict(after.memory)
     earliest, met = constant(math.inf), memory["event_wall"]
-    stops = FALSE
+    stops, unstopped = FALSE, None
     for number, wall in enumerate(equation.walls):
         # Reflections come in infinite bursts, so only a path's first contact counts as an event.
         is_event = memory["events"] < 1 if wall.action in ("reflect", "periodic") else TRUE
-        overshoot, fraction = _crossing(equation, t, x, y, wall, number, w, is_event, ~memory["stopped"])
+        if wall.action == "periodic" and w is None:  # a jump over the seam does not touch it
+            continue
+        if wall.action == "absorb" and unstopped is None:
+            unstopped = y  # every such wall must see the whole move, to tell which is met first
+        end = unstopped if wall.action == "absorb" and unstopped is not None else y
+        overshoot, fraction = _crossing(equation, t, x, end, wall, number, w, is_event, ~memory["stopped"])
         fraction = ops.select(is_event, fraction, math.inf)
         is_first = fraction < earliest
         earliest, met = ops.minimum(earliest, fraction), ops.select(is_first, number, met)
@@ -150,6 +155,10 @@ def _at_the_wall(
         covariance = equation.noise(t, x, derived(w.H.shape, lambda j: loadings.at(k, j), loadings)).stored()
         own = covariance.at(k)
         state = state + covariance * ops.select(own > 0, (wall.level - state.at(k)) / own, 0)
+        # The others have met no wall so far.
+        for other in (each for each in equation.walls if each.component != k and each.action != "periodic"):
+            gap = abs(other.level - state.at(other.component))
+            state = with_component(state, other.component, other.level - other.side * gap)
     return with_component(state, k, wall.level)
 
 
