@@ -140,7 +140,8 @@ def test_jumps_that_end_at_the_edge_of_the_domain():
 def test_particles_take_over_where_the_domain_cuts_jumps_short():
     model = il.SDE.parse("dX = (2 - X)*dt + 0.1*dW + dN\nX >= 0", jumps=il.Jumps(1, stats.norm(-2, 1)))
     found = il.loglik(model, [2, 0.6], dt=0.5, particles=4096, rng=1)
-    assert found == pytest.approx(np.log(il.density(model, 0.5, x0=2).pdf(0.6)), abs=0.1)
+    ends = il.simulate(model, [0, 0.5], x0=2, dt=0.005, paths=400_000, rng=1).x[:, -1]
+    assert found == pytest.approx(np.log(np.mean(abs(ends - 0.6) < 0.02) / 0.04), abs=0.1)
     assert il.loglik(model, [2, 0.6], dt=0.5, rng=1).method == "particle"
     with pytest.raises(ValueError, match="jumps end at the edge of the domain"):
         il.loglik(model, [2, 0.6], dt=0.5, method="fourier")
