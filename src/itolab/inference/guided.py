@@ -119,6 +119,12 @@ def _aimed(
     return z, -ops.log(0.5 + 0.5 * root * ops.exp(0.5 * (z * z - own * own)))
 
 
+def _jumping(design: Design) -> list[Node]:
+    """The states that some jump moves."""
+    terms, states = design.equation.stated.jumps, design.equation.x.scalars()
+    return [own for k, own in enumerate(states) if not all(is_constant(t.change.parts[k], 0) for t in terms)]
+
+
 def _carried(design: Design, jump: list[Node], h: Node, normals: _Normals) -> list[Node]:
     """What the drift has made of a jump by the end of the step, in which it fell at a uniform time."""
     s, drift = design.equation.x.scalars(), coefficients(design)[0]
@@ -157,7 +163,9 @@ def _flowed(state: list[Node], s: Sequence[Node], drift: Sequence[Node], h: Node
 def _held(design: Design, k: int, x: Node, moved: Node, change: Node) -> Node:
     """A jump of a state as it is held. It ends at the edge of the domain."""
     if design.logs[k]:
-        return ops.log1p(change / x)
+        is_share = change.op == "mul" and x in change.args
+        share = change.args[change.args[0] is x] if is_share else change / x
+        return share.args[0] if share.op == "expm1" else ops.log1p(share)
     if (domain := design.equation.domain) and not is_constant(change, 0):
         for end, choose in (domain.lower.parts[k], ops.maximum), (domain.upper.parts[k], ops.minimum):
             if not (end.op == "const" and math.isinf(end.attr)):
@@ -264,9 +272,10 @@ def step_program(design: Design, is_last: bool) -> tuple[Program, int]:
 
     before, root = factor(h + rest), ops.sqrt(h)
 
+    # A jump takes the state far from rest, where a drift that stayed as it is would miss by many noises.
+    follows = not is_last and depends_on(coefficients(design)[0], _jumping(design))
+
     def missed(jumps: Sequence[Node]) -> list[Node]:
-        # A jump takes the state far from rest, where a drift that stayed as it is would miss by many noises.
-        follows = bool(equation.stated.jumps) and not is_last
         time = h if follows else h + rest
         ahead = [own + ops.times(f, time) + jump for own, f, jump in zip(s, drift, jumps, strict=True)]
         ahead = _flowed(ahead, s, drift, h, rest * ops.minimum(ops.total(present), 1)) if follows else ahead
