@@ -3,10 +3,13 @@
 On integers ``//`` rounds down and ``>>`` keeps the sign. ``minimum`` and ``maximum`` propagate NaN.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterable
 
 from itolab.expr.nodes import (
+    FALSE,
     FLOAT,
     REAL_KINDS,
     SINGLE,
@@ -85,6 +88,10 @@ def is_finite(value: Node) -> Node:
 def times(a: Operand, b: Operand) -> Node:
     """A product in which a constant zero means "no such term", even beside inf or NaN."""
     return ZERO if is_constant(as_node(a), 0) or is_constant(as_node(b), 0) else apply("mul", a, b)
+
+
+def any_of(conditions: Iterable[Node]) -> Node:
+    return functools.reduce(operator.or_, conditions, FALSE)
 
 
 def total(terms: Iterable[Node]) -> Node:

@@ -216,7 +216,7 @@ def _unguarded(equation: Equation) -> Equation:
 def _shift(equation: Equation, score: Tensor) -> Tensor:
     """``a score + div a``."""
     x, size, structure = equation.x, equation.size, equation.structure
-    is_own = len(equation.stated.diffusion.shape) == 1 and equation.mixing is None
+    is_own = equation.has_separate_noises
     variance, g = equation.variance(TIME, x), equation.loadings(TIME, x)
     shift = variance * score if is_own else g @ (g.transposed() @ score).stored()
     if structure.additive:

@@ -270,7 +270,7 @@ def _correlated(equation: Equation, pairs: tuple[tuple[tuple[int, int], Node], .
 def covariance_rate(equation: Equation, t: Node, x: Tensor) -> list[list[Node]]:
     """``G Gᵀ``, with constant zeros where two components share no noise."""
     size = equation.size
-    if equation.mixing is None and len(equation.stated.diffusion.shape) == 1:
+    if equation.has_separate_noises:
         variances = equation.variance(t, x).scalars()
         return [[variances[i] if i == j else ZERO for j in range(size)] for i in range(size)]
     loadings = equation.loadings(t, x)

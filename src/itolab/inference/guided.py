@@ -23,6 +23,7 @@ from itolab.inference.densities import LOG_ROOT_TWO_PI, growth
 from itolab.inference.expansions import is_smooth, normals_in, second_order
 from itolab.random.philox import LANE
 from itolab.sde.coefficients import TIME
+from itolab.sde.domain import finite_ends, mirrored
 from itolab.sde.equation import Equation
 
 QUANTILES, GUIDED_STEPS = 2**15, 8
@@ -167,9 +168,8 @@ def _held(design: Design, k: int, x: Node, moved: Node, change: Node) -> Node:
         share = change.args[change.args[0] is x] if is_share else change / x
         return share.args[0] if share.op == "expm1" else ops.log1p(share)
     if (domain := design.equation.domain) and not is_constant(change, 0):
-        for end, choose in (domain.lower.parts[k], ops.maximum), (domain.upper.parts[k], ops.minimum):
-            if not (end.op == "const" and math.isinf(end.attr)):
-                change = choose(change, end - x - moved)
+        for end, choose in finite_ends(domain.lower.parts[k], domain.upper.parts[k]):
+            change = choose(change, end - x - moved)
     return change
 
 
@@ -303,9 +303,7 @@ def step_program(design: Design, is_last: bool) -> tuple[Program, int]:
     new = [own + _dot(row, dW) for own, row in zip(mean, zip(*columns, strict=True), strict=True)]
     if equation.domain:
         for k, ends in enumerate(zip(equation.domain.lower.parts, equation.domain.upper.parts, strict=True)):
-            for end, choose in zip(ends, (ops.maximum, ops.minimum), strict=True):
-                if not (design.logs[k] or (end.op == "const" and math.isinf(end.attr))):
-                    new[k] = choose(new[k], 2 * end - new[k])
+            new[k] = new[k] if design.logs[k] else mirrored(new[k], *ends)
 
     stride = constant(size + 1 + len(channels), INT)
     inputs = {own: loops.gather(_PARTICLES, LANE * stride + k) for k, own in enumerate(s)}

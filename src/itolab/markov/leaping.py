@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from itolab.engine.program import STEP
 from itolab.expr import loops, ops
 from itolab.expr.intervals import Interval, enclose
-from itolab.expr.nodes import FALSE, INT, TRUE, Node, constant, is_constant, symbol
+from itolab.expr.nodes import INT, TRUE, Node, constant, is_constant, symbol
 from itolab.expr.walk import substitute, symbols_in
 from itolab.markov.gillespie import MARGIN, are_sound, chosen, horizon, running_sums, variables_of
 from itolab.markov.kinetics import Kinetics
@@ -94,7 +94,7 @@ def _scarce_reactions(kinetics: Kinetics, least: Node) -> list[Node]:
     def is_scarce(change: Sequence[Node]) -> Node:
         steps = zip(kinetics.counts, change, strict=True)
         short = [count < least * abs(step) for count, step in steps if step.attr and count in used]
-        return functools.reduce(operator.or_, short, FALSE)
+        return ops.any_of(short)
 
     return [is_scarce(change) for change in kinetics.changes]
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -95,7 +93,3 @@ def conditioned(exponential: Node, gaps: Node, variance: Node, is_missed: Node, 
     chance, tail = ops.exp(ops.maximum(gaps, 0) * (-2 / (variance + _TINY))), ops.exp(-exponential)
     shift = ops.select(is_missed, chance, ops.select(reflects, -chance, 0)) * (1 - tail)
     return -ops.log(ops.maximum(tail + shift, _TINY))
-
-
-def any_of(conditions: Sequence[Node]) -> Node:
-    return functools.reduce(operator.or_, conditions, FALSE)

@@ -13,7 +13,6 @@ from itolab.expr.walk import dependents, depends_on, substitute
 from itolab.montecarlo.edges import (
     OUT_OF_REACH,
     Edge,
-    any_of,
     conditioned,
     edges_of,
     is_pushed_back,
@@ -138,7 +137,9 @@ class Followed:
         height = side * self._of(t, inside)
         if any(edge.action == "periodic" for edge in self.edges):
             height = ops.maximum(height, side * self._of(t, self.equation.wrap(peak)))
-        return any_of([edge.side * (peak.at(edge.component) - edge.level) > 0 for edge in self.edges]), height
+        return ops.any_of(
+            [edge.side * (peak.at(edge.component) - edge.level) > 0 for edge in self.edges]
+        ), height
 
     def at_walls(self, side: int, stages: Sequence[State]) -> Node | None:
         """The highest value that the step took at a wall, or just after it; -inf if it met none."""

@@ -85,8 +85,9 @@ class Watchers:
         # No bridge follows a g that has steps.
         orders = [1 / (1 + each.may_step) for each in self._extremes]
         self.order = min([math.inf, *orders, *(2 / (1 + each.may_step) for each in self._integrands)])
-        has_own_noises = len(equation.stated.diffusion.shape) == 1 and equation.mixing is None
-        are_apart = has_own_noises and all(each.component is not None for each in self._extremes)
+        are_apart = equation.has_separate_noises and all(
+            each.component is not None for each in self._extremes
+        )
         self._rise_together = is_brownian and len({g for g, _ in self.bridges}) > 1 and not are_apart
         self.follows_jumps = False
         if (

@@ -42,13 +42,19 @@ class Domain(NamedTuple):
         return elementwise(ops.clip, x, self.lower.thaw(), self.upper.thaw())
 
     def mirror(self, x: Tensor) -> Tensor:
-        def mirrored(value: Node, lower: Node, upper: Node) -> Node:
-            for end, choose in (lower, ops.maximum), (upper, ops.minimum):
-                if not (end.op == "const" and math.isinf(end.attr)):
-                    value = choose(value, 2 * end - value)
-            return value
-
         return elementwise(mirrored, x, self.lower_mirror.thaw(), self.upper_mirror.thaw())
+
+
+def finite_ends(lower: Node, upper: Node) -> list[tuple[Node, Callable[[Node, Node], Node]]]:
+    """Each with the choice that keeps a value on its inner side."""
+    ends = (lower, ops.maximum), (upper, ops.minimum)
+    return [(end, choose) for end, choose in ends if not (end.op == "const" and math.isinf(end.attr))]
+
+
+def mirrored(value: Node, lower: Node, upper: Node) -> Node:
+    for end, choose in finite_ends(lower, upper):
+        value = choose(value, 2 * end - value)
+    return value
 
 
 def unbounded(size: int) -> np.ndarray:

@@ -60,6 +60,11 @@ class Equation:
     def noises(self) -> int:
         return self.stated.noises
 
+    @property
+    def has_separate_noises(self) -> bool:
+        """Whether each component is written with a noise that no other shares or is correlated with."""
+        return len(self.stated.diffusion.shape) == 1 and self.mixing is None
+
     @cached_property
     def x(self) -> Tensor:
         """The state's own symbols."""

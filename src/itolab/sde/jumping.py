@@ -70,7 +70,7 @@ def jump_after(
         due = [
             (clock < rate * left) & (rate < math.inf) for clock, rate in zip(clocks, rates(x), strict=True)
         ]
-        return functools.reduce(operator.or_, due)
+        return ops.any_of(due)
 
     def fire(*carried: Node) -> list[Node]:
         left, clocks, counts, x = unpack(carried)

@@ -91,8 +91,7 @@ def shown(equation: Equation, x: Tensor) -> Tensor:
 
 def _may_be_correlated(equation: Equation) -> bool:
     """Whether walls act on several components that could share a noise."""
-    has_own_noises = len(equation.stated.diffusion.shape) == 1 and equation.mixing is None
-    return not has_own_noises and len({wall.component for wall in equation.walls}) > 1
+    return not equation.has_separate_noises and len({wall.component for wall in equation.walls}) > 1
 
 
 def _crossing(

@@ -178,7 +178,7 @@ def _from_graph(model: SDE, framework: Framework, x: Array, span: tuple[float, f
         can_compile = framework.name == "numpy" and size <= _COMPILED_SIZE and is_plain
         continuity = functools.partial(_continuity, equation, values) if can_compile else None
         return Functions(framework, drift, settle=settle, show=show, continuity=continuity)
-    if len(equation.stated.diffusion.shape) == 1 and equation.mixing is None:
+    if equation.has_separate_noises:
         diffusion, shared = field(equation.diffusion(TIME, equation.x)), None
     else:
         diffusion = field(equation.loadings(TIME, equation.x), (equation.noises,))
